@@ -1,0 +1,56 @@
+"""The failures that muster expects, each with the exit code that reports it.
+
+A message is written for the user: it says what is wrong and what to do about it.
+"""
+
+
+class MusterError(Exception):
+    exit_code = 1
+
+
+class InvalidInput(MusterError):
+    """Bad usage, or a file or manifest that cannot be run."""
+
+    exit_code = 2
+
+
+class TimedOut(MusterError):
+    exit_code = 124
+
+
+class NotFound(InvalidInput):
+    """No such object."""
+
+
+class AlreadyExists(InvalidInput):
+    """An object of that name exists."""
+
+
+class Rejected(InvalidInput):
+    """The object itself is invalid, so sending it again cannot help."""
+
+
+class Denied(InvalidInput):
+    """A quota or an admission policy turned the object away, and may accept it later."""
+
+
+class Conflict(MusterError):
+    """The object changed, or was replaced, after it was read."""
+
+
+class Unavailable(MusterError):
+    """The cluster or the local store cannot serve the request."""
+
+    exit_code = 3
+
+
+class Unreachable(Unavailable):
+    """No usable answer: the network, TLS, the credentials or the server itself."""
+
+
+class Forbidden(Unavailable):
+    """The caller lacks a right."""
+
+
+class NotServed(Unavailable):
+    """The cluster does not know this kind: its CRD is not installed."""

@@ -1,0 +1,1 @@
+"""Text to plain objects, remembering where each field came from."""

@@ -1,0 +1,13 @@
+import os
+
+from hypothesis import settings
+
+pytest_plugins = ["tests.support.cluster"]
+
+# No test may find the developer's own cluster, settings or cloud account.
+for variable in ("MUSTER_ON", "MUSTER_HOME", "KUBERNETES_SERVICE_HOST", "CUDA_VISIBLE_DEVICES"):
+    os.environ.pop(variable, None)
+os.environ.update(KUBECONFIG=os.devnull, AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
