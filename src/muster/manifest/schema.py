@@ -1,0 +1,224 @@
+"""Checking an object against an OpenAPI schema, and putting it in the form a server accepts.
+
+A message names the type of a wrong value and never the value, which may be a Secret's. Only
+numbers out of range, quantities and enumerations are quoted.
+"""
+
+import binascii
+import re
+from typing import Any, NamedTuple
+
+from muster.manifest.definitions import dereference
+from muster.manifest.document import Document
+from muster.manifest.problems import FieldPath, Problem, Severity
+from muster.manifest.quantities import parse_quantity, suggest_quantity
+from muster.manifest.scalars import resolve
+from muster.manifest.spelling import near_miss
+from muster.manifest.strays import Place, judge_stray
+from muster.objects import Obj
+
+_POD_DEFINITIONS = ("PodTemplateSpec", "PodSpec")
+_POD_HEADER = (("apiVersion", "v1"), ("kind", "Pod"))
+_INTEGER_BITS = {"int32": 32, "int-or-string": 32}
+
+
+class _Type(NamedTuple):
+    accepts: tuple[type, ...]
+    name: str
+    fix: str
+
+
+_SCALARS = (str, int, float, bool)
+_TYPES = {
+    "object": _Type((dict,), "a mapping", "write it as 'name: value' lines, with no leading '- '"),
+    "array": _Type((list,), "a list", "start each item with '- ', or write [first, second]"),
+    "string": _Type(_SCALARS, "text", "give one value, in quotes if it has ': ' or brackets"),
+    "boolean": _Type((bool,), "true or false", "write true or false"),
+    "integer": _Type((int,), "a whole number", "write a whole number, like 2"),
+    "number": _Type((int, float), "a number", "write a number, like 0.5"),
+    "quantity": _Type((str, int, float), "a quantity", "write it like 2, 500m or 4Gi"),
+    "int-or-string": _Type((int, str), "a whole number or text", "write a whole number or a name"),
+}
+_FOUND = {
+    dict: "a mapping",
+    list: "a list",
+    str: "text",
+    bool: "a boolean",
+    int: "a number",
+    float: "a fraction",
+}
+
+
+class _Field(NamedTuple):
+    """Where the walk stands."""
+
+    path: FieldPath = ()
+    enclosing: tuple[Place, ...] = ()
+    published: bool = False
+    """The schema here is Kubernetes' own, of which a cluster may have a newer version."""
+    in_pod: bool = False
+
+    def child(self, step: str | int) -> "_Field":
+        return _Field((*self.path, step), self.enclosing, self.published, self.in_pod)
+
+
+def conform(document: Document, schema: Obj) -> tuple[Obj, list[Problem]]:
+    """A normalised deep copy of the document's object, and its problems.
+
+    Each value with an error is left out of the copy, so what remains has the schema's types.
+    """
+    walk = _Walk(document)
+    return walk.conform(document.obj, schema, _Field()) or {}, walk.problems
+
+
+class _Walk:
+    """Each method returns the normalised value, or None for one that is to be left out."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self.problems: list[Problem] = []
+
+    def conform(self, value: Any, schema: Obj, field: _Field) -> Any:
+        if name := schema.get("$ref"):
+            field = field._replace(published=True, in_pod=field.in_pod or name in _POD_DEFINITIONS)
+            schema = dereference(schema)
+        if (wanted := _type_of(schema)) is None:
+            return _without_nulls(value)
+        if wanted in ("integer", "int-or-string") and type(value) is float and value.is_integer():
+            value = int(value)
+        if not _is_a(_TYPES[wanted], value):
+            self._report(field, *_mismatch(_TYPES[wanted], value))
+            return None
+        if wanted == "object":
+            return self._mapping(value, schema, field)
+        if wanted == "array":
+            return self._list(value, schema.get("items", {}), field)
+        if wanted == "quantity":
+            return self._quantity(value, field)
+        if wanted == "string" and not isinstance(value, str):
+            value = self._document.spelling(field.path, value)
+        if complaint := _out_of_range(value, schema) or _not_base64(value, schema):
+            self._report(field, *complaint)
+            return None
+        return self._choice(value, schema["enum"], field) if "enum" in schema else value
+
+    def _mapping(self, mapping: Obj, schema: Obj, field: _Field) -> Obj:
+        field = field._replace(enclosing=(*field.enclosing, Place(field.path, schema)))
+        given = {name: value for name, value in mapping.items() if value is not None}
+        if schema.get("$ref") == "PodTemplateSpec":
+            # A template is often a whole Pod pasted in, as in Kubeflow's own examples.
+            given = {
+                name: value for name, value in given.items() if (name, value) not in _POD_HEADER
+            }
+        conformed: Obj = {}
+        strays = []
+        for name, value in given.items():
+            if (field_schema := _schema_of(name, schema)) is not None:
+                conformed[name] = self.conform(value, field_schema, field.child(name))
+                continue
+            strays.append(name)
+            self.problems.append(problem := judge_stray(name, value, field.enclosing))
+            if problem.severity != "error":
+                conformed[name] = _without_nulls(value)
+        for name in schema.get("required", ()):
+            # A misspelled field is one mistake, and is reported already.
+            if name not in given and not any(near_miss(stray, [name]) for stray in strays):
+                self._report(field.child(name), "this field is required", f"add {name}")
+        return {name: value for name, value in conformed.items() if value is not None}
+
+    def _list(self, items: list[Any], item_schema: Obj, field: _Field) -> list[Any]:
+        conformed = []
+        for index, item in enumerate(items):
+            # Dropped in silence, a null would shift a command's arguments.
+            if item is None:
+                fix = "remove the item, or quote it if it is meant as text"
+                self._report(field.child(index), "this list item is empty (null)", fix)
+            elif (item := self.conform(item, item_schema, field.child(index))) is not None:
+                conformed.append(item)
+        return conformed
+
+    def _quantity(self, value: str | int | float, field: _Field) -> str | None:
+        try:
+            amount = parse_quantity(value)
+        except ValueError:
+            self._report(field, f"{value!r} is not a quantity", suggest_quantity(str(value)))
+            return None
+        return value if isinstance(value, str) else f"{amount.normalize():f}"
+
+    def _choice(self, value: Any, choices: list[Any], field: _Field) -> Any:
+        # Kubernetes reads an empty string as "not set".
+        if value in choices or (field.published and value == ""):
+            return value
+        names = [str(choice) for choice in choices if choice != ""]
+        message = f"{value!r} is not one of {', '.join(names)}"
+        if meant := near_miss(str(value), names):
+            self._report(field, message, f"write {meant}")
+        elif field.published:
+            self._report(field, message, "use one of them, unless your cluster is newer", "warning")
+            return value
+        else:
+            self._report(field, message, f"write {' or '.join(names)}")
+        return None
+
+    def _report(self, field: _Field, message: str, fix: str, severity: Severity = "error") -> None:
+        problem = Problem(field.path, message, fix, severity=severity)
+        self.problems.append(problem._replace(code="invalid-pod-spec") if field.in_pod else problem)
+
+
+def _type_of(schema: Obj) -> str | None:
+    """A key of `_TYPES`, or None where anything goes."""
+    if schema.get("format") in ("quantity", "int-or-string"):
+        return str(schema["format"])
+    if schema.get("x-kubernetes-int-or-string"):
+        return "int-or-string"
+    return schema.get("type") or ("object" if "properties" in schema else None)
+
+
+def _schema_of(name: str, parent: Obj) -> Obj | None:
+    """The schema of an object's field, or None if it has no such field."""
+    properties: dict[str, Obj] = parent.get("properties", {})
+    if name in properties:
+        return properties[name]
+    others = parent.get("additionalProperties", not properties)
+    if isinstance(others, dict):
+        return others
+    return {} if others or parent.get("x-kubernetes-preserve-unknown-fields") else None
+
+
+def _is_a(wanted: _Type, value: Any) -> bool:
+    return bool in wanted.accepts if isinstance(value, bool) else isinstance(value, wanted.accepts)
+
+
+def _mismatch(wanted: _Type, value: Any) -> tuple[str, str]:
+    found = _FOUND.get(type(value), f"a {type(value).__name__}")
+    only_quoted = isinstance(value, str) and _is_a(wanted, resolve(value))
+    return f"must be {wanted.name}, not {found}", "remove the quotes" if only_quoted else wanted.fix
+
+
+def _out_of_range(value: Any, schema: Obj) -> tuple[str, str] | None:
+    if type(value) not in (int, float):
+        return None
+    bound = 2 ** (_INTEGER_BITS.get(schema.get("format", ""), 64) - 1)
+    if value < (lowest := schema.get("minimum", -bound)):
+        return f"{value} is too small", f"write {lowest} or more"
+    if value > (highest := schema.get("maximum", bound - 1)):
+        return f"{value} is too large", f"write {highest} or less"
+    return None
+
+
+def _not_base64(value: Any, schema: Obj) -> tuple[str, str] | None:
+    if schema.get("format") != "byte":
+        return None
+    try:
+        binascii.a2b_base64(re.sub("[\r\n]", "", value), strict_mode=True)
+    except ValueError:
+        return "must be base64", "encode it, or put plain text under a Secret's stringData"
+    return None
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(item) for name, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value
