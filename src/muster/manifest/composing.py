@@ -63,6 +63,8 @@ class _Composer:
                     yield self._document(event)
         except yaml.MarkedYAMLError as error:
             raise self._template or self._explain(error) from None
+        except UnicodeDecodeError:  # libyaml lets %-escapes in a tag spell invalid UTF-8.
+            raise Unreadable(_UNKNOWN_TAG, path=tuple(self._path)) from None
         except yaml.YAMLError:
             raise Unreadable(Hint("this is not YAML", "give a YAML or JSON manifest")) from None
 
@@ -175,6 +177,9 @@ class _Composer:
 
     def _explain(self, error: yaml.MarkedYAMLError) -> Unreadable:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # libyaml scans ahead of the events, so it may reach its own limit before we reach ours.
+        if "nesting depth" in (error.problem or ""):
+            return Unreadable(_TOO_DEEP, line)
         return hints.explain_syntax_error(
             self._decoded.text,
             " ".join(filter(None, (error.problem, error.context))),

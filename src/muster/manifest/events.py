@@ -30,7 +30,7 @@ def parse(text: str) -> Iterator[yaml.Event]:
 
 def _is_json(text: str) -> bool:
     """Whether `text` is a series of JSON objects. Anything else may still be YAML."""
-    if not text.lstrip().startswith("{"):
+    if not text.lstrip().startswith(("{", "//", "/*")):
         return False
     decoder, content = json.JSONDecoder(), re.compile(r"\S")
     end = 0

@@ -87,7 +87,8 @@ def explain_syntax_error(
     text: str, complaint: str, *, line: int, opened_at: int, path: FieldPath
 ) -> Unreadable:
     """The cause of a parser's complaint on `line`, about a construct begun at `opened_at`."""
-    lines = text.split("\n")
+    is_json = re.match(r'\s*\{\s*"', text)
+    lines = (text.expandtabs() if is_json else text).split("\n")
     for number in (line, opened_at):
         syntax = re.sub(_QUOTED_OR_COMMENT, "", lines[min(number, len(lines)) - 1])
         if hint := _first_match(_SIGNS_IN_LINE, syntax):
@@ -98,7 +99,8 @@ def explain_syntax_error(
         (fix for sign, fix in _FIX_BY_COMPLAINT.items() if sign in complaint),
         "indent this line like the others of its block, and check its quotes",
     )
-    return Unreadable(Hint(f"invalid YAML: {complaint}", fix), line, path)
+    language = "JSON" if is_json else "YAML"
+    return Unreadable(Hint(f"invalid {language}: {complaint}", fix), line, path)
 
 
 def _first_match(signs: tuple[tuple[str, Hint], ...], text: str) -> Hint | None:
