@@ -1,0 +1,204 @@
+"""HTTP to the API server: connections, credentials and retries."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Self, TypeVar
+
+import aiohttp
+from yarl import URL
+
+from muster import __version__
+from muster.backends.kubernetes.access import Access
+from muster.backends.kubernetes.calls import Call
+from muster.backends.kubernetes.credentials import Credentials
+from muster.backends.kubernetes.failures import (
+    NETWORK_ERRORS,
+    Transient,
+    network_failure,
+    refusal,
+)
+from muster.backends.kubernetes.retrying import Backoff
+from muster.errors import Forbidden, MusterError, Unreachable
+from muster.objects import Obj
+
+Result = TypeVar("Result")
+
+_REQUESTS_AT_ONCE = 64
+_CONNECT_SECONDS = 10.0
+
+
+class Api:
+    """Streams have a pool of their own, without a limit, so they never keep a request waiting."""
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        requests: aiohttp.ClientSession,
+        streams: aiohttp.ClientSession,
+        *,
+        patience: float,
+        silence: float,
+    ) -> None:
+        self.server = credentials.access.server
+        self.patience = patience
+        self.silence = silence
+        self._credentials = credentials
+        self._requests = requests
+        self._streams = streams
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, credentials: Credentials, *, patience: float, silence: float
+    ) -> AsyncIterator[Self]:
+        async with _pool(_REQUESTS_AT_ONCE, silence) as requests, _pool(0, silence) as streams:
+            yield cls(credentials, requests, streams, patience=patience, silence=silence)
+
+    async def request(self, call: Call) -> Obj:
+        return await self.persist(lambda: self.request_once(call))
+
+    async def persist(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
+        """Try until the outcome is final or patience runs out."""
+        backoff = Backoff()
+        while True:
+            try:
+                return await attempt()
+            except Transient as failure:
+                await backoff.pause(failure, within=self.patience)
+            except Forbidden as failure:
+                # A server that is starting refuses everyone until it has loaded its roles.
+                if not backoff.is_retrying:
+                    raise
+                await backoff.pause(failure, within=self.patience)
+
+    async def request_once(self, call: Call) -> Obj:
+        with self._network():
+            async with await self._send(self._requests, call) as response:
+                body = await response.read()
+        return self.decode(body)
+
+    async def open_stream(self, call: Call) -> "Stream":
+        """One attempt, which returns as soon as the server has agreed."""
+        with self._network():
+            response = await self._send(self._streams, call)
+        return Stream(self.server, response)
+
+    async def open_socket(
+        self, call: Call, protocols: Sequence[str], *, ping: bool
+    ) -> aiohttp.ClientWebSocketResponse:
+        """One attempt. With `ping`, the socket closes if the server stops answering."""
+
+        async def shake_hands() -> aiohttp.ClientWebSocketResponse:
+            socket: aiohttp.ClientWebSocketResponse = await self._streams.ws_connect(
+                self._url(call),
+                protocols=protocols,
+                heartbeat=self.silence if ping else None,
+                **_options(await self._credentials.current()),
+            )
+            return socket
+
+        with self._network():
+            try:
+                return await shake_hands()
+            except aiohttp.WSServerHandshakeError:
+                pass
+            # aiohttp drops the body of a refusal. Asking again without the upgrade gets the
+            # server's words, and renews credentials that it refused.
+            try:
+                await self.request_once(call)
+            except MusterError as failure:
+                if "Upgrade request required" not in str(failure):
+                    raise
+            try:
+                return await shake_hands()
+            except aiohttp.WSServerHandshakeError as error:
+                raise Unreachable(
+                    f"could not {call}: {self.server} answered {error.status} to a WebSocket"
+                ) from None
+
+    def decode(self, text: bytes) -> Obj:
+        try:
+            document = json.loads(text)
+        except ValueError:
+            document = None
+        if not isinstance(document, dict):
+            raise Unreachable(f"{self.server} does not answer like a Kubernetes API server")
+        return document
+
+    async def _send(self, pool: aiohttp.ClientSession, call: Call) -> aiohttp.ClientResponse:
+        access = await self._credentials.current()
+        response = await self._send_as(access, pool, call)
+        if response.status == 401:
+            response.close()
+            await self._credentials.replace(access)
+            response = await self._send_as(self._credentials.access, pool, call)
+        if 200 <= response.status < 300:
+            return response
+        async with response:
+            body = await response.read()
+        retry_after = response.headers.get("Retry-After", "")
+        raise refusal(self.server, call, response.status, body, retry_after)
+
+    async def _send_as(
+        self, access: Access, pool: aiohttp.ClientSession, call: Call
+    ) -> aiohttp.ClientResponse:
+        options = _options(access)
+        if call.body is not None:
+            dialect = "merge-patch+json" if call.verb == "patch" else "json"
+            options["headers"].append(("Content-Type", f"application/{dialect}"))
+            options["data"] = json.dumps(call.body, separators=(",", ":")).encode()
+        return await pool.request(call.method, self._url(call), allow_redirects=False, **options)
+
+    def _url(self, call: Call) -> URL:
+        return URL(self.server + call.path, encoded=True)
+
+    @contextmanager
+    def _network(self) -> Iterator[None]:
+        try:
+            yield
+        except NETWORK_ERRORS as error:
+            raise network_failure(self.server, error) from None
+
+
+class Stream:
+    """The body of an answer, read as it arrives. Whoever opens one closes it."""
+
+    def __init__(self, server: str, response: aiohttp.ClientResponse) -> None:
+        self._server = server
+        self._response = response
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            chunk = await self._response.content.readany()
+        except NETWORK_ERRORS as error:
+            raise network_failure(self._server, error) from None
+        if not chunk:
+            raise StopAsyncIteration
+        return chunk
+
+    def close(self) -> None:
+        self._response.close()
+
+
+def _pool(limit: int, silence: float) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=limit),
+        headers={"User-Agent": f"muster/{__version__}", "Accept": "application/json, */*"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(
+            sock_connect=min(silence, _CONNECT_SECONDS), sock_read=silence
+        ),
+    )
+
+
+def _options(access: Access) -> dict[str, Any]:
+    return {
+        "headers": list(access.headers),
+        "ssl": access.tls,
+        "server_hostname": access.tls_server_name,
+        "proxy": access.proxy,
+    }

@@ -1,0 +1,210 @@
+"""A container's log, through reconnects and restarts in place."""
+
+import asyncio
+import io
+import logging
+from collections import deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
+from datetime import datetime
+
+from muster.backends.kubernetes.api import Api, Stream
+from muster.backends.kubernetes.calls import Call, Query
+from muster.backends.kubernetes.cursor import Cursor
+from muster.backends.kubernetes.failures import Silent, Transient
+from muster.backends.kubernetes.retrying import Backoff
+from muster.errors import NotFound, Rejected, Unavailable, Unreachable
+from muster.objects import Obj, dig, name_of, named, namespace_of, uid_of
+from muster.resources import POD
+from muster.times import timestamp
+
+log = logging.getLogger(__name__)
+
+# A controller peeks at logs in passing, often on a node that is in trouble.
+_PEEK_SECONDS = 10.0
+
+
+class ContainerLog:
+    """One reading of a log. The server finds logs by the pod's name, so we check its uid."""
+
+    def __init__(self, api: Api, pod: Obj, container: str) -> None:
+        self._api = api
+        self._pod = pod
+        self._container = container
+        self._cursor = Cursor()
+        self._restarts_at_first: int | None = None
+        self._gone = False
+
+    async def read(self, *, follow: bool, tail: int | None) -> AsyncGenerator[bytes, None]:
+        if tail is not None:
+            # The kubelet's own tail counts a long line as several, and can start among lines
+            # that share a timestamp, which is no place to resume from.
+            if end := await _last_lines(self._read(follow=False), tail):
+                yield end
+            if not follow:
+                return
+        async with aclosing(self._read(follow=follow)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def tail(self, *, lines: int, max_bytes: int, previous: bool) -> str:
+        query = [("tailLines", str(lines)), ("previous", str(previous).lower())]
+        return (await self._peek(query, max_bytes)).decode(errors="replace")
+
+    async def last_output(self) -> datetime | None:
+        await self._peek([("tailLines", "1")], 0)
+        newest = self._cursor.newest
+        return newest.moment if newest and not self._gone else None
+
+    async def _read(self, *, follow: bool) -> AsyncGenerator[bytes, None]:
+        backoff = Backoff()
+        while not self._gone:
+            # A followed stream can end short, so the last one is opened after the container's end.
+            last = not follow or _has_ended(self._pod, self._container)
+            try:
+                async with aclosing(self._connection(follow=not last)) as chunks:
+                    async for chunk in chunks:
+                        backoff.reset()
+                        yield chunk
+            except Unavailable as failure:
+                await self._recover(failure, backoff, follow=follow, quiet_is_normal=not last)
+            else:
+                if last or self._gone:
+                    return
+                await backoff.pause()
+
+    async def _recover(
+        self, failure: Unavailable, backoff: Backoff, *, follow: bool, quiet_is_normal: bool
+    ) -> None:
+        established = self._restarts_at_first is not None
+        if not (follow and established):
+            if not isinstance(failure, Transient):
+                raise failure
+            await backoff.pause(failure, within=self._api.patience)
+        elif quiet_is_normal and isinstance(failure, Silent):
+            backoff.reset()  # a quiet container and a dead connection look the same
+        else:
+            log.warning("reconnecting to the log of %s: %s", name_of(self._pod), failure)
+            await backoff.pause(failure)
+
+    async def _connection(self, *, follow: bool) -> AsyncGenerator[bytes, None]:
+        stream = await self._open([("follow", str(follow).lower())])
+        try:
+            # Checked after opening: only then is it certain whose log the stream is.
+            await self._refresh_pod()
+            if self._gone:
+                return
+            if self._may_have_missed_a_run() and (
+                earlier := await self._open([("previous", "true")])
+            ):
+                with closing(earlier):
+                    async for chunk in self._unseen(earlier):
+                        yield chunk
+            if stream:
+                async for chunk in self._unseen(stream):
+                    yield chunk
+        finally:
+            if stream:
+                stream.close()
+
+    def _may_have_missed_a_run(self) -> bool:
+        restarts = dig(_status(self._pod, self._container), "restartCount", default=0)
+        if self._restarts_at_first is None:
+            self._restarts_at_first = restarts
+            return False
+        if restarts > self._restarts_at_first:
+            return True
+        # The kubelet knows of a restart before the pod's status does.
+        return bool(self._cursor.newest) and _restart_policy(self._pod, self._container) != "Never"
+
+    async def _unseen(self, stream: Stream) -> AsyncGenerator[bytes, None]:
+        self._cursor.rewind()
+        async for chunk in stream:
+            if fresh := self._cursor.feed(chunk):
+                yield fresh
+
+    async def _peek(self, query: Query, max_bytes: int) -> bytes:
+        async def attempt() -> bytes:
+            self._cursor, end = Cursor(), bytearray()
+            if stream := await self._open(query):
+                with closing(stream):
+                    async for chunk in self._unseen(stream):
+                        end += chunk
+                        del end[: max(0, len(end) - max_bytes)]
+                await self._refresh_pod()
+            return b"" if self._gone else bytes(end)
+
+        try:
+            async with asyncio.timeout(_PEEK_SECONDS):
+                return await self._api.persist(attempt)
+        except TimeoutError:
+            raise Unreachable(
+                f"{self._api.server} gave no log of {name_of(self._pod)} within "
+                f"{_PEEK_SECONDS:.0f}s: its node may be down"
+            ) from None
+
+    async def _open(self, query: Query) -> Stream | None:
+        """None if there is no such log: not yet, or not any more."""
+        query = [*query, ("container", self._container), ("timestamps", "true")]
+        if since := self._cursor.since:
+            query.append(("sinceTime", timestamp(since)))
+        call = Call("get", POD, namespace_of(self._pod), name_of(self._pod), "log", query)
+        try:
+            return await self._api.open_stream(call)
+        except (NotFound, Rejected):
+            return None
+
+    async def _refresh_pod(self) -> None:
+        call = Call("get", POD, namespace_of(self._pod), name_of(self._pod))
+        try:
+            pod = await self._api.request_once(call)
+        except NotFound:
+            self._gone = True
+            return
+        if uid_of(self._pod) not in ("", uid_of(pod)):
+            self._gone = True
+        elif _spec(pod, self._container) is None:
+            raise NotFound(f"the pod {name_of(pod)} has no container named {self._container}")
+        else:
+            self._pod = pod
+
+
+async def _last_lines(chunks: AsyncGenerator[bytes, None], count: int) -> bytes:
+    lines: deque[bytearray] = deque(maxlen=count)
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            for piece in io.BytesIO(chunk):  # `splitlines` would also split at \r
+                if lines and not lines[-1].endswith(b"\n"):
+                    lines[-1] += piece
+                else:
+                    lines.append(bytearray(piece))
+    return b"".join(lines)
+
+
+def _has_ended(pod: Obj, container: str) -> bool:
+    """For good: the kubelet will not start it again."""
+    if dig(pod, "status", "phase") in ("Succeeded", "Failed"):
+        return True
+    exit_code = dig(_status(pod, container), "state", "terminated", "exitCode")
+    policy = _restart_policy(pod, container)
+    return exit_code is not None and (policy == "Never" or (policy, exit_code) == ("OnFailure", 0))
+
+
+def _restart_policy(pod: Obj, container: str) -> str:
+    spec = _spec(pod, container) or {}
+    policy = dig(pod, "spec", "restartPolicy", default="Always")
+    if policy == "Always" and named(dig(pod, "spec", "initContainers"), container):
+        policy = "OnFailure"
+    return "Always" if spec.get("restartPolicyRules") else str(spec.get("restartPolicy", policy))
+
+
+def _spec(pod: Obj, container: str) -> Obj | None:
+    return _entry(pod.get("spec"), container, "containers", "initContainers", "ephemeralContainers")
+
+
+def _status(pod: Obj, container: str) -> Obj | None:
+    return _entry(pod.get("status"), container, "containerStatuses", "initContainerStatuses")
+
+
+def _entry(section: Obj | None, name: str, *lists: str) -> Obj | None:
+    return named([entry for key in lists for entry in dig(section, key, default=())], name)
