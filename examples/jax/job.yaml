@@ -1,0 +1,17 @@
+# Two processes shard one batch and learn ten classes, though each supplies only five.
+# pip install jax==0.10.2
+apiVersion: kubeflow.org/v1
+kind: JAXJob
+metadata:
+  name: jax
+spec:
+  jaxReplicaSpecs:
+    Worker:
+      replicas: 2
+      restartPolicy: Never
+      template:
+        spec:
+          containers:
+            - name: jax
+              image: python:3.11-slim
+              command: [python, examples/jax/train.py]

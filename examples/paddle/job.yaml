@@ -1,0 +1,22 @@
+# Collective training: two ranks learn ten classes, though each sees only five.
+# pip install paddlepaddle==3.3.1 setuptools
+apiVersion: kubeflow.org/v1
+kind: PaddleJob
+metadata:
+  name: paddle
+spec:
+  paddleReplicaSpecs:
+    Worker:
+      replicas: 2
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: paddle
+              image: paddlepaddle/paddle:3.3.1
+              command: [python, -m, paddle.distributed.launch, examples/paddle/train.py]
+              env:
+                # Otherwise the launcher looks its own host name up in DNS.
+                - name: POD_IP
+                  valueFrom:
+                    fieldRef: {fieldPath: status.podIP}
