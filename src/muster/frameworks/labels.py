@@ -1,0 +1,22 @@
+"""The labels and annotations that tie pods to their job."""
+
+OPERATOR = "training.kubeflow.org/operator-name"
+JOB_NAME = "training.kubeflow.org/job-name"
+JOB_ROLE = "training.kubeflow.org/job-role"
+REPLICA_TYPE = "training.kubeflow.org/replica-type"
+REPLICA_INDEX = "training.kubeflow.org/replica-index"
+QUEUE = "kueue.x-k8s.io/queue-name"
+
+# Users set these on a job.
+RESTART = "muster/restart"
+HANG_TIMEOUT = "muster/hang-timeout"
+
+# muster sets these on a job.
+HISTORY = "muster/history"
+LOCAL_RUN = "muster/local-run"
+SUBMITTED_FROM = "muster/submitted-from"
+
+# muster sets these on a pod.
+ATTEMPT = "muster/attempt"
+STOPPED = "muster/stopped"
+GANG_SIZE = "muster/gang-size"

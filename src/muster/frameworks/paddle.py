@@ -1,0 +1,58 @@
+"""PaddleJob: `paddle.distributed.launch`, collective or with Masters as parameter servers."""
+
+from collections.abc import Collection, Iterator
+from typing import ClassVar
+
+from muster.frameworks.job import Job, Variables
+from muster.frameworks.pytorch import ELASTIC_POLICY
+from muster.frameworks.replicas import Replica
+from muster.frameworks.site import Site
+from muster.manifest.problems import Problem
+from muster.objects import Obj
+from muster.resources import Resource
+
+
+class PaddleJob(Job):
+    resource = Resource("kubeflow.org/v1", "PaddleJob")
+    framework = "paddle"
+    specs_key = "paddleReplicaSpecs"
+    role_names = ("Master", "Worker")
+    container_name = "paddle"
+    port_name = "master"
+    default_port = 36543
+    default_restart = "OnFailure"
+    scale_subresource = True
+    spec_fields: ClassVar[Obj] = {"elasticPolicy": ELASTIC_POLICY}
+
+    def environment(self, replica: Replica, site: Site) -> Variables:
+        master = site.address(self, self.replicas[0])
+        variables: dict[str, str | Obj] = {
+            "PYTHONUNBUFFERED": "1",
+            "PADDLE_JOB_ID": self.name,
+            "PADDLE_NNODES": str(len(self.replicas)),
+        }
+        if replica == self.leader:
+            # The launcher serves only on an address that it knows for its own.
+            variables["POD_IP_DUMMY"] = {"fieldRef": {"fieldPath": "status.podIP"}}
+            master = master._replace(host="$(POD_IP_DUMMY)")
+        variables["PADDLE_MASTER"] = str(master)
+        if self.size("Master"):
+            counter = "PADDLE_SERVER_NUM" if replica.role == "Master" else "PADDLE_TRAINER_NUM"
+            variables[counter] = "1"
+        if site.shares_host:
+            variables["POD_IP"] = site.address(self, replica).host
+            # In one shared folder, each launcher would echo the others' output.
+            variables["PADDLE_LOG_DIR"] = f"log/{self.pod_name(replica)}"
+        return variables
+
+    def trains(self, role: str) -> bool:
+        return role == "Worker"
+
+    def succeeded(self, done: Collection[Replica]) -> bool:
+        deciding = self.replicas_of("Master") or self.replicas
+        return all(replica in done for replica in deciding)
+
+    def problems(self) -> Iterator[Problem]:
+        if "elasticPolicy" in self.spec:
+            message = "a PaddleJob's elasticPolicy has no effect"
+            yield Problem(("spec", "elasticPolicy"), message, "remove it", severity="warning")

@@ -1,0 +1,98 @@
+"""TFJob: `TF_CONFIG`, for collective and parameter-server training."""
+
+import json
+from collections.abc import Collection, Iterator
+from typing import ClassVar
+
+from muster.frameworks.containers import set_variables
+from muster.frameworks.job import Job, Variables
+from muster.frameworks.replicas import Replica
+from muster.frameworks.run_policy import FLAG
+from muster.frameworks.site import Site
+from muster.manifest.problems import Problem
+from muster.objects import Obj
+from muster.resources import Resource
+
+
+class TFJob(Job):
+    resource = Resource("kubeflow.org/v1", "TFJob")
+    framework = "tensorflow"
+    specs_key = "tfReplicaSpecs"
+    role_names = ("Chief", "Master", "PS", "Worker", "Evaluator")
+    container_name = "tensorflow"
+    port_name = "tfjob-port"
+    default_port = 2222
+    spec_fields: ClassVar[Obj] = {
+        "enableDynamicWorker": FLAG,
+        "successPolicy": {"type": "string", "enum": ["", "AllWorkers"]},
+    }
+
+    @property
+    def scalable(self) -> bool:
+        return bool(self.spec.get("enableDynamicWorker"))
+
+    @property
+    def _chief(self) -> Replica | None:
+        return self.first_of("Chief", "Master")
+
+    @property
+    def leader(self) -> Replica | None:
+        return self._chief or self.first_of("Worker")
+
+    def environment(self, replica: Replica, site: Site) -> Variables:
+        if len(self.replicas) == 1:
+            return {}
+        task = {"type": replica.role.lower(), "index": replica.ordinal}
+        config: Obj
+        if self.scalable:
+            config = {"cluster": self._sparse_cluster(replica, site), "task": task}
+        else:
+            cluster = {role.lower(): self._addresses(role, site) for role in self.roles}
+            present = {role: hosts for role, hosts in cluster.items() if hosts}
+            config = {"cluster": present, "task": task, "environment": "cloud"}
+        return {"TF_CONFIG": json.dumps(config, separators=(",", ":"))}
+
+    def _addresses(self, role: str, site: Site) -> list[str]:
+        return [str(site.address(self, each, qualified=True)) for each in self.replicas_of(role)]
+
+    def _sparse_cluster(self, replica: Replica, site: Site) -> Obj:
+        """Workers don't know of each other, so that their number can change."""
+        itself = str(site.address(self, replica, qualified=True))
+        if replica.role == "Worker":
+            servers = self._addresses("PS", site) or None
+            return {"worker": {str(replica.ordinal): itself}, "ps": servers}
+        return {"worker": {}, "ps": [itself] if replica.role == "PS" else []}
+
+    def prepare_pod(self, pod: Obj, replica: Replica, site: Site) -> None:
+        set_variables(self.main_container(pod["spec"]), self.environment(replica, site))
+
+    def dialled(self) -> list[Replica]:
+        return self.replicas
+
+    def trains(self, role: str) -> bool:
+        return role not in ("PS", "Evaluator")
+
+    def serves(self, role: str) -> bool:
+        coordinated = role == "Worker" and bool(self._chief and self.size("PS"))
+        return role == "PS" or coordinated
+
+    def restarts_alone(self, replica: Replica) -> bool:
+        return bool(self.size("PS")) or self.scalable or replica.role == "Evaluator"
+
+    def may_fail(self, replica: Replica) -> bool:
+        return self.scalable and replica.role == "Worker"
+
+    def succeeded(self, done: Collection[Replica]) -> bool:
+        if not self._chief and self.spec.get("successPolicy") == "AllWorkers":
+            return all(worker in done for worker in self.replicas_of("Worker"))
+        return self.leader in done
+
+    def problems(self) -> Iterator[Problem]:
+        yield from self.exactly_one("Chief")
+        yield from self.exactly_one("Master")
+        if "Chief" in self.roles and "Master" in self.roles:
+            message = "a TFJob has a Chief or a Master, not both"
+            yield Problem(self.roles["Master"].path, message, "remove Master")
+        if not self.leader:
+            message = "no replica decides when this job is done"
+            yield Problem(("spec", self.specs_key), message, "add a Chief or a Worker")

@@ -1,0 +1,49 @@
+"""XGBoostJob, which LightGBM uses too: the Master runs the tracker that workers join."""
+
+from collections.abc import Collection, Iterator
+
+from muster.frameworks.job import Job, Variables
+from muster.frameworks.replicas import Replica
+from muster.frameworks.site import Site
+from muster.manifest.problems import Problem
+from muster.objects import Obj
+from muster.resources import Resource
+
+_MASTER = Replica("Master", 0)
+
+
+class XGBoostJob(Job):
+    resource = Resource("kubeflow.org/v1", "XGBoostJob")
+    framework = "xgboost"
+    specs_key = "xgbReplicaSpecs"
+    role_names = ("Master", "Worker")
+    container_name = "xgboost"
+    port_name = "xgboostjob-port"
+    default_port = 9999
+
+    @classmethod
+    def starter_spec(cls, container: Obj) -> Obj:
+        return {cls.specs_key: {"Master": cls.starter_role(container)}}
+
+    def environment(self, replica: Replica, site: Site) -> Variables:
+        host, port = site.address(self, _MASTER)
+        variables = {
+            "PYTHONUNBUFFERED": "1",
+            "MASTER_ADDR": host,
+            "MASTER_PORT": str(port),
+            "WORLD_SIZE": str(len(self.replicas)),
+            "RANK": str(0 if replica == _MASTER else replica.ordinal + 1),
+        }
+        if workers := [site.address(self, worker) for worker in self.replicas_of("Worker")]:
+            variables["WORKER_PORT"] = str(workers[replica.ordinal].port)
+            variables["WORKER_ADDRS"] = ",".join(worker.host for worker in workers)
+        return variables
+
+    def dialled(self) -> list[Replica]:
+        return self.replicas
+
+    def succeeded(self, done: Collection[Replica]) -> bool:
+        return _MASTER in done
+
+    def problems(self) -> Iterator[Problem]:
+        return self.exactly_one("Master", required=True)
