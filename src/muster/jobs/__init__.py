@@ -1,0 +1,1 @@
+"""A job, its pods and the time in; a plan out. The same code decides on every backend."""

@@ -1,0 +1,150 @@
+"""Whether a job can run at all. The client asks before it submits, and the operator asks again."""
+
+import difflib
+import re
+from collections.abc import Iterator
+
+from muster.errors import InvalidInput
+from muster.frameworks import labels
+from muster.frameworks.containers import all_containers
+from muster.frameworks.job import Job
+from muster.frameworks.registry import KINDS, kind_of
+from muster.frameworks.replicas import Replica, Role
+from muster.manifest.document import Document
+from muster.manifest.problems import Problem
+from muster.manifest.schema import conform
+from muster.objects import Obj, annotations_of, dig, named
+from muster.times import parse_duration
+
+MOST_REPLICAS = 4096
+_LONGEST_NAME = 63
+_DNS_LABEL = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+_TRAINER_KINDS = ("TrainJob", "TrainingRuntime", "ClusterTrainingRuntime")
+
+
+def is_fatal(problem: Problem) -> bool:
+    """A stray field is a mistake, but one that the job can run with."""
+    return problem.severity == "error" and problem.code != "unknown-field"
+
+
+def parse(document: Document) -> tuple[Job, list[Problem]]:
+    """The job with its values in their right types, and what was wrong with its shape."""
+    kind = kind_of(document.obj)
+    if kind is None:
+        raise InvalidInput(document.describe(_unsupported(document.obj)))
+    text = {"type": "string"}
+    fields = {
+        "apiVersion": text,
+        "kind": text,
+        "metadata": {"$ref": "ObjectMeta"},
+        "spec": kind.spec_schema(),
+        "status": {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
+    }
+    schema = {"type": "object", "required": ["spec"], "properties": fields}
+    obj, problems = conform(document, schema)
+    obj.setdefault("metadata", {})
+    return kind(obj), problems
+
+
+def validate(job: Job) -> list[Problem]:
+    """What is wrong with a job whose shape is right."""
+    if problems := list(size_problems(job)):
+        return problems
+    problems = [problem for role in job.roles.values() for problem in _role_problems(job, role)]
+    return [*_name_problems(job), *problems, *job.problems(), *_annotation_problems(job)]
+
+
+def size_problems(job: Job) -> Iterator[Problem]:
+    total = sum(role.size for role in job.roles.values())
+    if total > MOST_REPLICAS:
+        largest = max(job.roles.values(), key=lambda role: role.size)
+        message = f"{total} replicas are more than the limit of {MOST_REPLICAS} in one job"
+        yield Problem((*largest.path, "replicas"), message, "use fewer replicas")
+    elif total <= 0:
+        path = next((role.path for role in job.roles.values()), ("spec",))
+        yield Problem(path, "the job has no replicas", "give it a role with `replicas: 1` or more")
+
+
+def _unsupported(obj: Obj) -> Problem:
+    kind, version = obj.get("kind"), obj.get("apiVersion")
+    names = list(dict.fromkeys(each.resource.kind for each in KINDS))
+    if versions := [each.resource.api_version for each in KINDS if each.resource.kind == kind]:
+        fix = f"use `apiVersion: {' or '.join(versions)}`"
+        return Problem(("apiVersion",), f"{kind} {version} is not supported", fix)
+    if kind in _TRAINER_KINDS:
+        message = f"{kind} (Kubeflow Trainer v2) is not supported"
+    else:
+        message = f"the kind {kind} is not supported"
+        lowered = {name.lower(): name for name in names}
+        if close := difflib.get_close_matches(str(kind).lower(), lowered, n=1, cutoff=0.8):
+            return Problem(("kind",), message, f"did you mean `kind: {lowered[close[0]]}`?")
+    return Problem(("kind",), message, f"write the job as one of {', '.join(names)}")
+
+
+def _name_problems(job: Job) -> Iterator[Problem]:
+    last = [Replica(role.name, role.size - 1) for role in job.roles.values() if role.size]
+    longest = max((job.pod_name(replica) for replica in last), key=len)
+    # Kubernetes shortens the names of its own Jobs' pods.
+    room = _LONGEST_NAME - (0 if job.native else len(longest) - len(job.name))
+    tidied = re.sub(r"[^a-z0-9]+", "-", job.name.lower()).lstrip("-0123456789")
+    fix = f"use `name: {tidied[:room].rstrip('-') or 'job'}`"
+    spelling = job.name.replace(".", "-").lstrip("0123456789-") if job.native else job.name
+    if not _DNS_LABEL.fullmatch(spelling):
+        message = (
+            f"{job.name!r} is not a valid name: it takes lower-case letters, digits and '-', "
+            "and starts with a letter"
+        )
+        yield Problem(("metadata", "name"), message, fix, "invalid-name")
+    elif len(job.name) > room:
+        message = (
+            f"the name leaves no room for its pods': {longest} is over {_LONGEST_NAME} characters"
+        )
+        yield Problem(("metadata", "name"), message, fix, "invalid-name")
+    if job.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", job.namespace):
+        fix = "use up to 63 lower-case letters, digits and '-'"
+        message = f"{job.namespace!r} is not a valid namespace"
+        yield Problem(("metadata", "namespace"), message, fix, "invalid-name")
+
+
+def _role_problems(job: Job, role: Role) -> Iterator[Problem]:
+    if role.name not in job.role_names:
+        close = difflib.get_close_matches(role.name.capitalize(), job.role_names, n=1)
+        fix = f"did you mean {close[0]}?" if close else f"use {', '.join(job.role_names)}"
+        yield Problem(role.path, f"a {job.kind} has no role {role.name}", fix)
+        return
+    containers = dig(role.template, "spec", "containers")
+    if not containers:
+        fix = "add `containers`, with a name, an image and a command"
+        yield Problem(role.pod_path, f"{role.name} has no container", fix, "invalid-pod-spec")
+        return
+    for group in ("initContainers", "containers"):
+        for position, container in enumerate(role.template["spec"].get(group) or ()):
+            if not container.get("image"):
+                path = (*role.pod_path, group, position)
+                fix = "add `image:`, or pass --image"
+                yield Problem(path, "the container has no image", fix, "invalid-pod-spec")
+    names = [container.get("name") for container in all_containers(role.template["spec"])]
+    if len(set(names)) < len(names):
+        message, fix = "two containers have the same name", "give each a name of its own"
+        yield Problem((*role.pod_path, "containers"), message, fix, "invalid-pod-spec")
+    if job.port_name and not named(containers, job.container_name):
+        present = ", ".join(str(container.get("name")) for container in containers)
+        yield Problem(
+            (*role.pod_path, "containers", 0, "name"),
+            f"a {job.kind} trains in the container named {job.container_name}, "
+            f"and {role.name} has only {present}",
+            f"use `name: {job.container_name}`",
+            "wrong-container-name",
+        )
+
+
+def _annotation_problems(job: Job) -> Iterator[Problem]:
+    annotations, path = annotations_of(job.obj), ("metadata", "annotations")
+    if annotations.get(labels.RESTART, "gang") not in ("gang", "replica"):
+        message = f"{annotations[labels.RESTART]!r} is not a way to restart"
+        yield Problem((*path, labels.RESTART), message, "use gang or replica")
+    try:
+        if not parse_duration(annotations.get(labels.HANG_TIMEOUT, "1s")):
+            raise ValueError("the timeout is zero")
+    except ValueError as error:
+        yield Problem((*path, labels.HANG_TIMEOUT), str(error), "use a value such as 15m")

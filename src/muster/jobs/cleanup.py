@@ -1,0 +1,79 @@
+"""Let go of what a finished job holds, and keep its logs readable."""
+
+from datetime import datetime, timedelta
+
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.jobs.draft import Draft
+from muster.jobs.members import Member, Phase
+from muster.jobs.plan import Deletion, Patch
+from muster.jobs.status import State, Status
+from muster.objects import name_of
+from muster.resources import AUTOSCALER, SERVICE
+from muster.times import parse_time
+
+LINGER = timedelta(seconds=10)
+"""When one rank's exit completes the job, its peers get this long to finish as well."""
+
+
+def expires_at(job: Job) -> datetime | None:
+    ended, time_to_live = Status(job).finished_at, job.policy.time_to_live
+    return None if ended is None or time_to_live is None else ended + time_to_live
+
+
+def wind_down(draft: Draft) -> None:
+    ended = draft.status.finished_at or draft.now
+    readers_done = ended + draft.settings.log_grace
+    policy = draft.job.policy.clean_pods
+    if policy == "None" and draft.settings.site.shares_host:
+        policy = None  # no process outlives a local run
+
+    for member in draft.seen.members:
+        if member.deleting or (_may_yet_finish(draft, member) and not draft.is_due(ended + LINGER)):
+            continue
+        if policy == "All" or (policy == "Running" and member.alive):
+            if draft.is_due(readers_done):
+                _remove(draft, member)
+        elif policy is None and member.alive and not member.stopped:
+            _stop(draft, member)
+
+    for obj in draft.seen.others:
+        if obj["kind"] in ("PodGroup", AUTOSCALER.kind):
+            draft.delete(obj)
+    time_to_live = draft.job.policy.time_to_live
+    if time_to_live is not None and draft.is_due(max(ended + time_to_live, readers_done)):
+        draft.delete(draft.job.obj)
+
+
+def force_out_lost_pods(draft: Draft) -> None:
+    """No kubelet confirms the end of a pod on a lost node, and its name is needed again."""
+    for member in draft.seen.members:
+        metadata = member.pod["metadata"]
+        if member.deleting and metadata.get("deletionGracePeriodSeconds"):
+            overdue = parse_time(metadata["deletionTimestamp"]) + draft.settings.lost_node_wait
+            if draft.is_due(overdue):
+                draft.plan.deletions.append(Deletion(member.pod, force=True))
+
+
+def _may_yet_finish(draft: Draft, member: Member) -> bool:
+    serves = member.replica is not None and draft.job.serves(member.replica.role)
+    unfinished = member.phase in (Phase.PENDING, Phase.RUNNING) and member.scheduled
+    return draft.status.holds(State.SUCCEEDED) and unfinished and not serves
+
+
+def _stop(draft: Draft, member: Member) -> None:
+    if member.scheduled:
+        patch = {
+            "metadata": {"uid": member.uid, "annotations": {labels.STOPPED: "true"}},
+            "spec": {"activeDeadlineSeconds": 1},
+        }
+        draft.plan.patches.append(Patch(member.pod, patch))
+    else:
+        draft.delete(member.pod)  # only a kubelet enforces a deadline, and it has no log to keep
+
+
+def _remove(draft: Draft, member: Member) -> None:
+    draft.delete(member.pod)
+    for obj in draft.seen.others:
+        if obj["kind"] == SERVICE.kind and name_of(obj) == name_of(member.pod):
+            draft.delete(obj)

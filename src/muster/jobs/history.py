@@ -1,0 +1,106 @@
+"""What a job remembers across its attempts, kept in one annotation on the job.
+
+It cannot live in the status, because Kubeflow's CRDs drop status fields that they don't know.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from muster.errors import InvalidInput
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.jobs.members import describe_exit
+from muster.objects import annotations_of
+
+_VERSION = 1
+_FAILURES_KEPT = 5
+
+HUNG = "Hung"
+RESIZED = "Resized"
+PEER_NOT_READY = "PeerNotReady"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """The first cause of one attempt's end."""
+
+    replica: str
+    role: str
+    attempt: int
+    at: str
+    reason: str
+    container: str = ""
+    exit_code: int | None = None
+    error: str = ""
+    log: str = ""
+    seconds: float = 0
+    """How long the replica had been at work."""
+    own_fault: bool = True
+    """False when the cluster or a late peer was to blame, which spends no retry."""
+
+    def __str__(self) -> str:
+        if self.reason == RESIZED:
+            return "the number of replicas changed"
+        if self.reason == HUNG:
+            return self.error
+        if self.reason == PEER_NOT_READY:
+            return f"{self.replica} could not connect before its peers had started"
+        if not self.own_fault:
+            return f"{self.replica} was taken away ({self.reason})"
+        ending = f"{self.replica} {describe_exit(self.exit_code, self.reason)}"
+        return f"{ending}: {self.error}" if self.error else ending
+
+
+@dataclass(kw_only=True)
+class History:
+    gang: int = 0
+    """The attempt that all replicas last started together."""
+    replicas: dict[str, int] = field(default_factory=dict)
+    """The attempt of each replica that has restarted alone since."""
+    retries: int = 0
+    done: list[str] = field(default_factory=list)
+    """Replicas that have succeeded, whose pods may since have been removed."""
+    failures: list[Failure] = field(default_factory=list)
+    hold_until: str | None = None
+    """No pod is made before this time."""
+    yielded_to: str | None = None
+    """The `namespace/name` of an older job that this one has made room for."""
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        text = annotations_of(job.obj).get(labels.HISTORY)
+        if text is None:
+            return cls()
+        try:
+            fields = json.loads(text)
+            if fields.pop("version") == _VERSION:
+                failures = [Failure(**entry) for entry in fields.pop("failures")]
+                return cls(**fields, failures=failures)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            pass
+        raise InvalidInput(
+            f"{job}: the annotation {labels.HISTORY} was edited, or written by a newer muster"
+        )
+
+    def encode(self) -> str:
+        return json.dumps({"version": _VERSION, **asdict(self)}, separators=(",", ":"))
+
+    @property
+    def latest_attempt(self) -> int:
+        return max([self.gang, *self.replicas.values()])
+
+    def attempt_of(self, replica: str) -> int:
+        return self.replicas.get(replica, self.gang)
+
+    def restart_gang(self) -> None:
+        self.gang, self.replicas, self.done = self.latest_attempt + 1, {}, []
+
+    def restart_replica(self, replica: str) -> None:
+        self.replicas[replica] = self.attempt_of(replica) + 1
+
+    def remember(self, failure: Failure) -> None:
+        """Keep the very first failure and the latest few. Each is kept once, however often seen."""
+        key = (failure.replica, failure.attempt)
+        kept = [old for old in self.failures if (old.replica, old.attempt) != key] + [failure]
+        self.failures = kept[:1] + kept[1:][1 - _FAILURES_KEPT :]

@@ -1,0 +1,47 @@
+"""The objects that a role's pods cannot start without."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from muster.frameworks.replicas import Role
+from muster.manifest.problems import FieldPath
+from muster.objects import Obj, dig
+from muster.resources import CLAIM, CONFIG_MAP, SECRET
+
+_KINDS = {
+    "configMap": CONFIG_MAP.kind,
+    "configMapKeyRef": CONFIG_MAP.kind,
+    "configMapRef": CONFIG_MAP.kind,
+    "persistentVolumeClaim": CLAIM.kind,
+    "secret": SECRET.kind,
+    "secretKeyRef": SECRET.kind,
+    "secretRef": SECRET.kind,
+}
+
+
+class Reference(NamedTuple):
+    kind: str
+    name: str
+    path: FieldPath
+
+
+def references(role: Role) -> Iterator[Reference]:
+    for path, holder in _holders(role.template.get("spec") or {}):
+        for field, kind in _KINDS.items():
+            target = holder.get(field)
+            if target and not target.get("optional"):
+                name = target.get("name") or target.get("secretName") or target.get("claimName", "")
+                yield Reference(kind, name, (*role.pod_path, *path, field))
+
+
+def _holders(spec: Obj) -> Iterator[tuple[FieldPath, Obj]]:
+    for position, volume in enumerate(spec.get("volumes") or ()):
+        yield ("volumes", position), volume
+        for number, source in enumerate(dig(volume, "projected", "sources", default=())):
+            yield ("volumes", position, "projected", "sources", number), source
+    for group in ("initContainers", "containers"):
+        for position, container in enumerate(spec.get(group) or ()):
+            for number, bulk in enumerate(container.get("envFrom") or ()):
+                yield (group, position, "envFrom", number), bulk
+            for number, entry in enumerate(container.get("env") or ()):
+                yield (group, position, "env", number, "valueFrom"), entry.get("valueFrom") or {}

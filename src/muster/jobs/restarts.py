@@ -1,0 +1,214 @@
+"""What follows when a replica dies, hangs or is taken away: a restart, or the job's failure."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.frameworks.replicas import Replica
+from muster.jobs import last_words
+from muster.jobs.blame import by_blame
+from muster.jobs.draft import Draft
+from muster.jobs.history import HUNG, PEER_NOT_READY, RESIZED, Failure
+from muster.jobs.members import Member, Phase
+from muster.jobs.status import State
+from muster.objects import annotations_of
+from muster.times import format_duration, parse_duration, parse_time, timestamp
+
+ECHO_PATIENCE = timedelta(seconds=10)
+"""A rank that only lost its peer can exit before that peer does, so wait for the true cause."""
+CRASH_LOOP_LENGTH = 3
+CRASH_LOOP_SECONDS = 300
+LONGEST_BACKOFF_SECONDS = 60
+FREE_RECONNECTS = 3
+DNS_LAG = timedelta(seconds=35)
+"""Cluster DNS remembers for 30 seconds that a name did not exist."""
+
+
+def hang_timeout(job: Job) -> timedelta | None:
+    try:
+        return parse_duration(annotations_of(job.obj).get(labels.HANG_TIMEOUT, ""))
+    except ValueError:  # unset, or a bad edit that admission reports
+        return None
+
+
+def casualties(draft: Draft) -> list[Member]:
+    """The present attempt's failed pods, leaving out those that the job can do without."""
+    return [
+        member
+        for replica, member in draft.current.items()
+        if member.phase is Phase.FAILED
+        and not member.disruption
+        and (_may_retry(draft.job, replica, member) or not draft.job.may_fail(replica))
+    ]
+
+
+def react(draft: Draft) -> None:
+    # Pods that were taken away come first: their peers' failures are then no fault of the job's.
+    _restart_if_resized(draft)
+    _replace_lost_replicas(draft)
+    _handle_failures(draft)
+    if not draft.status.finished:
+        _restart_if_hung(draft)
+
+
+def _restart_if_resized(draft: Draft) -> None:
+    job = draft.job
+    if job.scalable or job.native:
+        return
+    size = str(len(job.replicas))
+    for replica, member in draft.current.items():
+        if annotations_of(member.pod).get(labels.GANG_SIZE, size) != size:
+            _restart(draft, _blameless(draft, replica, RESIZED), alone=False)
+            return
+
+
+def _replace_lost_replicas(draft: Draft) -> None:
+    current, done = draft.current, draft.done
+    # Running says that every pod existed. While a restart is under way, it may be out of date.
+    all_existed = draft.status.holds(State.RUNNING) and not draft.leftovers
+    for replica in draft.job.replicas:
+        alone = draft.restarts_alone(replica)
+        if replica in current:
+            reason = current[replica].disruption
+        else:
+            reason = "Deleted" if all_existed and not alone else None
+        if reason and replica not in done:
+            _restart(draft, _blameless(draft, replica, reason), alone=alone)
+            if not alone:
+                return
+
+
+def _handle_failures(draft: Draft) -> None:
+    for member, failure in by_blame(casualties(draft), draft.seen.logs, draft.now):
+        replica = member.replica
+        assert replica is not None
+        if draft.status.finished or member.attempt < draft.history.attempt_of(member.name):
+            return
+        if _came_too_early(draft, member):
+            if all(peer.started for peer in _peers(draft, member)):
+                _restart(
+                    draft, replace(failure, reason=PEER_NOT_READY, own_fault=False), alone=True
+                )
+        elif not _awaits_true_cause(draft, failure):
+            _report_exit(draft, member)
+            retry = _may_retry(draft.job, replica, member)
+            _retry_or_fail(draft, failure, may_retry=retry, alone=draft.restarts_alone(replica))
+
+
+def _restart_if_hung(draft: Draft) -> None:
+    timeout, since = hang_timeout(draft.job), draft.seen.last_output
+    if not (timeout and since and draft.status.holds(State.RUNNING)) or draft.leftovers:
+        return
+    running = {r: m for r, m in draft.current.items() if m.phase is Phase.RUNNING}
+    if running and draft.is_due(since + timeout):
+        replica, member = next(iter(running.items()))
+        failure = replace(
+            _blameless(draft, replica, HUNG),
+            error=f"no replica wrote anything for {format_duration(timeout)}",
+            seconds=member.seconds_at_work(since),
+            own_fault=True,
+        )
+        _retry_or_fail(draft, failure, may_retry=True, alone=False)
+
+
+def _retry_or_fail(draft: Draft, failure: Failure, *, may_retry: bool, alone: bool) -> None:
+    job, history, limit = draft.job, draft.history, draft.job.policy.backoff_limit
+    history.remember(failure)
+    if not may_retry:
+        of_role = set(job.replicas_of(failure.role))
+        count = sum(member.replica in of_role for member in casualties(draft))
+        why = f"{job} is failed because {count} {failure.role} replica(s) failed."
+    elif limit is not None and history.retries >= limit:
+        why = f"Job {job.name} has failed because it has reached the specified backoff limit."
+    elif limit is None and _is_crash_loop(history.failures):
+        why = f"Job {job.name} has failed because it keeps dying of the same error."
+    else:
+        history.retries += 1
+        if history.retries > 1 and failure.seconds < CRASH_LOOP_SECONDS:
+            pause = min(2 ** min(history.retries - 2, 10), LONGEST_BACKOFF_SECONDS)
+            history.hold_until = timestamp(draft.now + timedelta(seconds=pause), precise=True)
+        _restart(draft, failure, alone=alone)
+        return
+    reason = "BackoffLimitExceeded" if job.native else None
+    draft.enter(State.FAILED, f"{why} First cause: {failure}", reason=reason)
+
+
+def _restart(draft: Draft, failure: Failure, *, alone: bool) -> None:
+    draft.history.remember(failure)
+    if alone:
+        draft.history.restart_replica(failure.replica)
+    else:
+        draft.history.restart_gang()
+    announce_restart(draft, failure)
+
+
+def announce_restart(draft: Draft, failure: Failure) -> None:
+    because = f"{failure.role} replica(s) failed. First cause: " if failure.own_fault else ""
+    draft.enter(State.RESTARTING, f"job {draft.job.name} is restarting because {because}{failure}")
+
+
+def _report_exit(draft: Draft, member: Member) -> None:
+    if member.exit and member.exit.code is not None:
+        pod = f"{draft.job.namespace}.{member.pod['metadata']['name']}"
+        draft.event("Normal", "ExitedWithCode", f"Pod: {pod} exited with code {member.exit.code}")
+
+
+def _may_retry(job: Job, replica: Replica, member: Member) -> bool:
+    policy = job.roles[replica.role].restart_policy
+    if policy == "ExitCode":
+        return member.exit is None or member.exit.code is None or member.exit.code >= 128
+    return policy != "Never"
+
+
+def _is_crash_loop(failures: list[Failure]) -> bool:
+    recent = failures[-CRASH_LOOP_LENGTH:]
+    return len(recent) == CRASH_LOOP_LENGTH and all(
+        each.own_fault
+        and each.seconds < CRASH_LOOP_SECONDS
+        and each.exit_code == recent[-1].exit_code
+        and last_words.same_error(each.error, recent[-1].error)
+        for each in recent
+    )
+
+
+def _awaits_true_cause(draft: Draft, failure: Failure) -> bool:
+    if not last_words.is_echo(failure.error):
+        return False
+    peers_live = any(member.phase is Phase.RUNNING for member in draft.current.values())
+    return peers_live and not draft.is_due(parse_time(failure.at) + ECHO_PATIENCE)
+
+
+def _peers(draft: Draft, member: Member) -> list[Member]:
+    return [peer for peer in draft.current.values() if peer is not member]
+
+
+def _came_too_early(draft: Draft, member: Member) -> bool:
+    """Whether a replica died dialling peers that had not started, or did not yet resolve."""
+    log = draft.seen.logs.get(member.uid, "")
+    peers = _peers(draft, member)
+    if not (peers and draft.job.dialled() and last_words.could_not_connect(log)):
+        return False
+    if member.attempt - draft.history.gang >= FREE_RECONNECTS or any(
+        peer.phase is Phase.FAILED
+        and not last_words.could_not_connect(draft.seen.logs.get(peer.uid, ""))
+        for peer in peers
+    ):
+        return False
+    starts = [peer.started_at for peer in peers if peer.started_at]
+    if len(starts) < len(peers):
+        return True
+    names_a_peer = any(peer.pod["metadata"]["name"] in log for peer in peers)
+    died_at = member.exit.at if member.exit and member.exit.at else draft.now
+    return died_at <= max(starts) + (DNS_LAG if names_a_peer else timedelta(0))
+
+
+def _blameless(draft: Draft, replica: Replica, reason: str) -> Failure:
+    return Failure(
+        replica=replica.name,
+        role=replica.role,
+        attempt=draft.history.attempt_of(replica.name),
+        at=timestamp(draft.now, precise=True),
+        reason=reason,
+        own_fault=False,
+    )

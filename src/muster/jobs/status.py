@@ -1,0 +1,122 @@
+"""A job's conditions, kept in the order that Kubeflow's SDKs rely on: the last is the state."""
+
+from copy import deepcopy
+from datetime import datetime
+from enum import StrEnum
+
+from muster.frameworks.job import Job
+from muster.objects import Obj
+from muster.times import parse_time, timestamp
+
+_STALL_MARK = " Stalled: "
+
+
+class State(StrEnum):
+    CREATED = "Created"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+ENDINGS = (State.SUCCEEDED, State.FAILED)
+
+
+class Status:
+    """An editable copy of a job's status."""
+
+    def __init__(self, job: Job) -> None:
+        self.fields: Obj = {"conditions": [], "replicaStatuses": {}, **deepcopy(job.status)}
+
+    @property
+    def conditions(self) -> list[Obj]:
+        conditions: list[Obj] = self.fields["conditions"]
+        return conditions
+
+    @property
+    def current(self) -> Obj:
+        """The condition that says most about the job now; empty if no operator has seen it."""
+        true = [entry for entry in self.conditions if entry["status"] == "True"]
+        endings = [entry for entry in true if entry["type"] in ENDINGS]
+        return (endings or true or [{}])[-1]
+
+    @property
+    def state(self) -> str:
+        return str(self.current.get("type", "Pending"))
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ENDINGS
+
+    @property
+    def stall(self) -> str:
+        """Why the operator says that the job makes no progress."""
+        message: str = self.conditions[-1].get("message", "") if self.conditions else ""
+        return "" if self.finished else message.partition(_STALL_MARK)[2]
+
+    @property
+    def started_at(self) -> datetime | None:
+        started = self.fields.get("startTime")
+        return parse_time(started) if started else None
+
+    @property
+    def finished_at(self) -> datetime | None:
+        ended = self.fields.get("completionTime") or self.current.get("lastTransitionTime")
+        return parse_time(ended) if self.finished and ended else None
+
+    def find(self, state: State) -> Obj | None:
+        return next((entry for entry in self.conditions if entry["type"] == state), None)
+
+    def holds(self, state: State) -> bool:
+        return any(e["type"] == state and e["status"] == "True" for e in self.conditions)
+
+    def enter(self, state: State, reason: str, message: str, now: datetime) -> bool:
+        """Make `state` the job's state, and say whether that is news."""
+        if self.holds(state):
+            return False
+        if state in (State.RUNNING, State.RESTARTING):
+            self._remove(State.RUNNING, State.RESTARTING)
+        elif state is not State.CREATED:
+            for entry in self.conditions:
+                if entry["type"] in (State.RUNNING, State.RESTARTING) and entry["status"] == "True":
+                    entry.update(status="False", lastTransitionTime=timestamp(now))
+        self._append(state, "True", reason, message, now)
+        if state in ENDINGS:
+            self.fields["completionTime"] = timestamp(now)
+        return True
+
+    def resume(self, reason: str, message: str, now: datetime) -> None:
+        self._append(State.SUSPENDED, "False", reason, message, now)
+        self.fields["startTime"] = timestamp(now)
+
+    def explain_stall(self, cause: str, now: datetime) -> None:
+        """Put the cause in the last condition's message, as a new type would confuse SDKs."""
+        self._forget_stall()
+        if cause:
+            self.conditions[-1]["message"] = (
+                self.conditions[-1].get("message", "") + _STALL_MARK + cause
+            )
+        self.conditions[-1]["lastUpdateTime"] = timestamp(now)
+
+    def _append(self, state: State, status: str, reason: str, message: str, now: datetime) -> None:
+        self._remove(state)
+        self._forget_stall()
+        self.conditions.append(
+            {
+                "type": state.value,
+                "status": status,
+                "reason": reason,
+                "message": message,
+                "lastUpdateTime": timestamp(now),
+                "lastTransitionTime": timestamp(now),
+            }
+        )
+
+    def _remove(self, *states: State) -> None:
+        self.conditions[:] = [entry for entry in self.conditions if entry["type"] not in states]
+
+    def _forget_stall(self) -> None:
+        for entry in self.conditions:
+            if "message" in entry:
+                entry["message"] = entry["message"].partition(_STALL_MARK)[0]
