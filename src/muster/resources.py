@@ -25,6 +25,8 @@ class Resource(NamedTuple):
     @property
     def plural(self) -> str:
         singular = self.kind.lower()
+        if singular.endswith("y") and singular[-2:-1] not in "aeiou":
+            return singular[:-1] + "ies"
         return singular + ("es" if singular.endswith("s") else "s")
 
     def new(self, name: str, namespace: str | None = None, **fields: object) -> Obj:

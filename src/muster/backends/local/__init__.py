@@ -1,0 +1,1 @@
+"""Objects in SQLite, and a runner that turns Pod objects into processes."""

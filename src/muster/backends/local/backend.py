@@ -1,0 +1,174 @@
+"""The backend interface over the local store, the log files and the guardians."""
+
+import asyncio
+import fcntl
+import os
+import struct
+import termios
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from muster.backends import terminal
+from muster.backends.archive import Archive, chunks, read_tail, seek_tail
+from muster.backends.home import Home
+from muster.backends.interface import Change, Fields, Output, Snapshot
+from muster.backends.local.bell import Bell
+from muster.backends.local.process import standalone
+from muster.backends.local.store import Query, Store
+from muster.objects import Labels, Obj, dig, name_of, named, owners_of, uid_of
+from muster.resources import Resource
+
+
+class LocalBackend:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.store = Store(home)
+        self._output_bells: dict[str, Bell] = {}
+
+    def close(self) -> None:
+        self.store.close()
+
+    def output_bell(self, job_uid: str) -> Bell:
+        """Rung when one of the job's containers writes or ends."""
+        return self._output_bells.setdefault(job_uid, Bell(self.home.logs(job_uid)))
+
+    async def create(self, obj: Obj, *, dry_run: bool = False) -> Obj:
+        return obj if dry_run else self.store.create(obj)
+
+    async def get(self, resource: Resource, namespace: str | None, name: str) -> Obj:
+        return self.store.get(resource.kind, namespace or "", name)
+
+    async def find(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        *,
+        labels: Labels | None = None,
+        fields: Fields | None = None,
+    ) -> list[Obj]:
+        return self.store.snapshot(Query(resource, namespace, labels, fields)).objects
+
+    async def watch(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        *,
+        labels: Labels | None = None,
+        fields: Fields | None = None,
+    ) -> AsyncGenerator[Snapshot | Change, None]:
+        query = Query(resource, namespace, labels, fields)
+        with self.store.bell.listen() as rung:
+            while True:
+                snapshot = self.store.snapshot(query)
+                yield snapshot
+                version = int(snapshot.version)
+                while await rung.wait():
+                    rung.clear()
+                    if (news := self.store.changes_since(version, query)) is None:
+                        break
+                    changes, version = news
+                    for change in changes:
+                        yield change
+
+    async def patch(self, obj: Obj, patch: Obj, *, subresource: str | None = None) -> Obj:
+        return self.store.patch(obj, patch)
+
+    async def delete(self, obj: Obj, *, force: bool = False, foreground: bool = False) -> None:
+        self.store.delete(obj, force=force)
+
+    async def read_log(
+        self, pod: Obj, container: str, *, follow: bool = False, tail: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        path = self._log_path(pod, container)
+        if path is None:
+            return
+        with path.open("rb") as log, self.output_bell(_job_uid(pod)).listen() as rung:
+            if tail is not None:
+                seek_tail(log, tail)
+            while True:
+                rung.clear()
+                may_grow = follow and self._is_running(pod, container)
+                for chunk in chunks(log):
+                    yield chunk
+                    await asyncio.sleep(0)  # a long log must not starve the controller
+                if not may_grow:
+                    return
+                await rung.wait()
+
+    async def tail_log(
+        self, pod: Obj, container: str, *, lines: int, max_bytes: int, previous: bool = False
+    ) -> str:
+        path = None if previous else self._log_path(pod, container)
+        return read_tail(path, lines=lines, max_bytes=max_bytes) if path else ""
+
+    async def last_output(self, pod: Obj, container: str) -> datetime | None:
+        path = self._log_path(pod, container)
+        stat = path.stat() if path else None
+        return datetime.fromtimestamp(stat.st_mtime, UTC) if stat and stat.st_size else None
+
+    async def attach(self, pod: Obj, container: str, command: Sequence[str]) -> int:
+        if terminal.is_interactive():
+            return await _run_on_terminal(self._entry(pod, container, command, "--terminal"))
+        entry = self._entry(pod, container, command)
+        return await _wait(await asyncio.create_subprocess_exec(*entry))
+
+    async def capture(self, pod: Obj, container: str, command: Sequence[str]) -> Output:
+        process = await asyncio.create_subprocess_exec(
+            *self._entry(pod, container, command),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+        )
+        assert process.stdout is not None
+        code, text = await asyncio.gather(_wait(process), process.stdout.read())
+        return Output(code, text.decode(errors="replace"))
+
+    def _entry(self, pod: Obj, container: str, command: Sequence[str], *flags: str) -> list[str]:
+        socket = self.home.pod(_job_uid(pod), name_of(pod)) / f"{container}.sock"
+        return [*standalone("enter.py"), *flags, str(socket), *command]
+
+    def _log_path(self, pod: Obj, container: str) -> Path | None:
+        return Archive(self.home, _job_uid(pod)).find(uid_of(pod), container)
+
+    def _is_running(self, pod: Obj, container: str) -> bool:
+        status = dig(self.store.with_uid(uid_of(pod)), "status", default={})
+        entries = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+        return dig(named(entries, container), "state", "running") is not None
+
+
+def _job_uid(pod: Obj) -> str:
+    return str(owners_of(pod)[0]["uid"])
+
+
+async def _wait(process: asyncio.subprocess.Process) -> int:
+    try:
+        return await process.wait()
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+
+
+async def _run_on_terminal(command: list[str]) -> int:
+    """A command in another session cannot control our terminal, so it gets one of its own."""
+    ours, theirs = os.openpty()
+
+    def resize(size: os.terminal_size) -> None:
+        fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", size.lines, size.columns, 0, 0))
+
+    async def relay(source: int, sink: int) -> None:
+        async for chunk in terminal.read_chunks(source):
+            terminal.write_all(sink, chunk)
+
+    with terminal.raw_terminal(resize):
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=theirs, stdout=theirs, stderr=theirs
+        )
+        os.close(theirs)
+        keys = asyncio.create_task(relay(terminal.STDIN, ours))
+        screen = asyncio.create_task(relay(ours, terminal.STDOUT))
+        code = await _wait(process)
+        keys.cancel()
+        await asyncio.wait([screen], timeout=1)  # a background process may keep it open
+        return code

@@ -1,0 +1,113 @@
+"""Work out how one container of a pod runs here: its command, variables and view of the files."""
+
+import math
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from muster.backends.home import Home
+from muster.backends.local import paths, variables
+from muster.backends.local.process import CannotStart, Launch
+from muster.backends.local.run_options import RunOptions
+from muster.backends.local.sandbox import sandbox
+from muster.backends.local.sources import Sources, usable_cores
+from muster.backends.local.store import Store
+from muster.backends.local.volumes import Mount, Volumes
+from muster.frameworks.containers import command_of, gpus_of
+from muster.frameworks.job import Job
+from muster.manifest.quantities import parse_quantity
+from muster.objects import Obj, dig, name_of
+
+REWRITE_NOTE = (
+    "bubblewrap cannot show the volumes at their mount paths here, so those paths are rewritten "
+    "in commands and variables. A path written inside a script is not."
+)
+
+
+def search_path() -> str:
+    """The user's PATH, then muster's own environment for when it has not been activated."""
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+
+
+class Launcher:
+    def __init__(
+        self, job: Job, pod: Obj, *, store: Store, home: Home, note: Callable[[str], None]
+    ) -> None:
+        self.folder = home.pod(job.uid, name_of(pod))
+        self._job = job
+        self._pod = pod
+        self._home = home
+        self._note = note
+        self._options = RunOptions.of(job)
+        self._sources = Sources(store, pod)
+        self._links: Path | None = None
+        self.volumes = Volumes(
+            pod, self._sources, home=home, folder=self.folder, chosen=self._options.mounts
+        )
+
+    def prepare(self, container: Obj, devices: list[str]) -> Launch:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        directory = Path(self._options.directory)
+        own = variables.resolve(container, self._sources)
+        mounts = self.volumes.mounts(container, own)
+        command = [variables.expand(word, own) for word in command_of(container)]
+        if not command:
+            raise CannotStart("the container has no command, and its image is not used here")
+        working_dir = container.get("workingDir") or "/"
+        command = [
+            word
+            if position == 0 and "/" not in word
+            else paths.anchor_relative(word, mounts, here=directory, working_dir=working_dir)
+            for position, word in enumerate(command)
+        ]
+        wrapper = sandbox(mounts, directory=directory, state=self._home.root) if mounts else []
+        if wrapper is None:
+            self._note(REWRITE_NOTE)
+            mounts = [self._shell_safe(mount) for mount in mounts]
+            command = [paths.rewrite_absolute(word, mounts) for word in command]
+            for name in own.keys() - variables.secret_names(container):
+                own[name] = paths.rewrite_absolute(own[name], mounts)
+        environment = {
+            "PYTHONUNBUFFERED": "1",
+            "OMP_NUM_THREADS": str(self._threads(container)),
+            **os.environ,
+            "PATH": search_path(),
+            "PWD": str(directory),
+            "HOSTNAME": name_of(self._pod),
+            **own,
+            "CUDA_VISIBLE_DEVICES": _visible(devices if gpus_of(container) else [], own),
+        }
+        return Launch(command, environment, directory, wrapper or [])
+
+    def clean_up(self) -> None:
+        for folder in filter(None, (self.folder, self._links)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _threads(self, container: Obj) -> int:
+        """Left alone, every rank takes every core, and all of them slow down."""
+        job = self._job
+        ranks = sum(role.size * job.processes(role.name) for role in job.roles.values())
+        limit = dig(container, "resources", "limits", "cpu", default=usable_cores())
+        return max(1, min(usable_cores() // ranks, math.ceil(parse_quantity(limit))))
+
+    def _shell_safe(self, mount: Mount) -> Mount:
+        """A rewritten path may land inside a shell script, where a space or a quote is syntax."""
+        if shlex.quote(str(mount.source)) == str(mount.source):
+            return mount
+        self._links = self._links or Path(tempfile.mkdtemp(prefix="muster-", dir="/tmp"))
+        link = self._links / os.urandom(4).hex()
+        link.symlink_to(mount.source)
+        return mount._replace(source=link)
+
+
+def _visible(devices: list[str], own: dict[str, str]) -> str:
+    """A manifest that picks devices by number counts among those that it was given."""
+    if "CUDA_VISIBLE_DEVICES" not in own:
+        return ",".join(devices)
+    by_number = {str(number): device for number, device in enumerate(devices)}
+    picked = (entry.strip() for entry in own["CUDA_VISIBLE_DEVICES"].split(","))
+    return ",".join(by_number[entry] for entry in picked if entry in by_number)

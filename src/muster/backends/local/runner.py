@@ -1,0 +1,106 @@
+"""Does for one local job what the scheduler and the kubelet do on a cluster."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from muster.backends.archive import Archive
+from muster.backends.interface import Snapshot
+from muster.backends.local.backend import LocalBackend
+from muster.backends.local.gpus import Gpus
+from muster.backends.local.launcher import Launcher
+from muster.backends.local.pod_run import PodRun
+from muster.backends.local.process import CannotStart
+from muster.frameworks.job import Job
+from muster.frameworks.registry import view
+from muster.jobs.members import Member
+from muster.objects import Obj, is_deleting, uid_of
+from muster.resources import CONFIG_MAP, POD
+
+# A run that is killed frees its GPUs without ringing any bell.
+_GPU_RECHECK_SECONDS = 2
+
+
+class Runner:
+    def __init__(self, backend: LocalBackend, job: Job, note: Callable[[str], None]) -> None:
+        self._backend = backend
+        self._store = backend.store
+        self._job = job
+        self._note = note
+        self._gpus = Gpus(backend.home.gpus)
+        self._runs: dict[str, PodRun] = {}
+        self._seen: set[str] = set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_volumes_current())
+            pods = self._backend.watch(POD, self._job.namespace, labels=self._job.selector())
+            async for news in pods:
+                for pod in news.objects if isinstance(news, Snapshot) else [news.obj]:
+                    if self._job.owns(pod):
+                        self._notice(pod, tasks)
+
+    def kill(self) -> None:
+        for run in self._runs.values():
+            run.kill()
+
+    def release_gpus(self) -> None:
+        self._gpus.release()
+
+    def _notice(self, pod: Obj, tasks: asyncio.TaskGroup) -> None:
+        uid = uid_of(pod)
+        if uid not in self._seen:
+            self._seen.add(uid)
+            member = Member(self._current_job(), pod)
+            if member.alive:
+                self._runs[uid] = self._make_run(member)
+                tasks.create_task(self._see_through(self._runs[uid]))
+        if uid in self._runs:
+            self._runs[uid].update(pod)
+
+    def _current_job(self) -> Job:
+        if obj := self._store.with_uid(self._job.uid):
+            self._job = view(obj)
+        return self._job
+
+    def _make_run(self, member: Member) -> PodRun:
+        home, job = self._backend.home, self._job
+        return PodRun(
+            member,
+            launcher=Launcher(job, member.pod, store=self._store, home=home, note=self._note),
+            store=self._store,
+            archive=Archive(home, job.uid),
+            output=self._backend.output_bell(job.uid),
+        )
+
+    async def _see_through(self, run: PodRun) -> None:
+        devices = await self._wait_for_gpus(run)
+        if devices is not None:
+            await run.run(devices)
+        del self._runs[run.member.uid]
+        pod = self._store.with_uid(run.member.uid)
+        if pod and (is_deleting(pod) or devices is None):
+            self._store.delete(pod, force=True)
+
+    async def _wait_for_gpus(self, run: PodRun) -> list[str] | None:
+        """The pod's devices, or None if it was stopped first."""
+        assert run.member.replica is not None
+        reported = False
+        with self._store.bell.listen() as rung:
+            while not run.stopping:
+                rung.clear()
+                if (devices := self._gpus.grant(self._job, run.member.replica)) is not None:
+                    return devices
+                if not reported:
+                    reported = True
+                    self._note(f"{self._job} is waiting for GPUs that other local runs hold")
+                    run.report_unschedulable("Insufficient nvidia.com/gpu: other runs hold them.")
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(rung.wait(), _GPU_RECHECK_SECONDS)
+        return None
+
+    async def _keep_volumes_current(self) -> None:
+        async for _ in self._backend.watch(CONFIG_MAP, self._job.namespace):
+            for run in self._runs.values():
+                with suppress(CannotStart, OSError):  # a deleted ConfigMap leaves its files
+                    run.launcher.volumes.refresh()

@@ -1,0 +1,48 @@
+"""Addresses for replicas that share this machine: loopback, and a reserved port each."""
+
+import random
+import socket
+from contextlib import suppress
+
+from muster.errors import Unavailable
+from muster.frameworks.job import Job
+from muster.frameworks.replicas import Address, Replica
+
+LOOPBACK = "127.0.0.1"
+
+# Below the range from which kernels number outgoing connections, and clear of torchrun's 29500.
+_PORTS = range(12000, 29000)
+_TRIES = 1000
+
+
+class LocalSite:
+    shares_host = True
+
+    def __init__(self) -> None:
+        self._reservations: dict[Replica, socket.socket] = {}
+
+    def address(self, job: Job, replica: Replica, *, qualified: bool = False) -> Address:
+        if replica not in self._reservations:
+            self._reservations[replica] = _reserve_port()
+        return Address(*self._reservations[replica].getsockname())
+
+    def release(self) -> None:
+        """Give up every port, so that the next gang meets no socket that is still closing."""
+        while self._reservations:
+            self._reservations.popitem()[1].close()
+
+
+def _reserve_port() -> socket.socket:
+    """Hold the UDP twin of a free TCP port.
+
+    That leaves the port to the rank, tells every other muster on the machine that it is taken,
+    and ends with this process however it dies.
+    """
+    for port in (random.choice(_PORTS) for _ in range(_TRIES)):
+        twin = socket.socket(type=socket.SOCK_DGRAM)
+        with suppress(OSError), socket.socket() as probe:
+            twin.bind((LOOPBACK, port))
+            probe.bind(("", port))
+            return twin
+        twin.close()
+    raise Unavailable(f"found no free port from {_PORTS.start} to {_PORTS.stop}")
