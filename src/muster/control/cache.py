@@ -1,0 +1,76 @@
+"""A watched copy of some objects, grouped by the job that they belong to."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+
+from muster.backends.interface import Change, Snapshot
+from muster.objects import Obj, uid_of
+
+Key = tuple[str, str]
+"""A job's namespace and name."""
+
+
+def _version(obj: Obj) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
+class Cache:
+    def __init__(self, key_of: Callable[[Obj], Key], on_change: Callable[[Key], None]) -> None:
+        self.synced = asyncio.Event()
+        self._key_of = key_of
+        self._on_change = on_change
+        self._groups: dict[Key, dict[str, Obj]] = {}
+        self._keys: dict[str, Key] = {}
+        self._watched_to = 0
+
+    def __iter__(self) -> Iterator[Obj]:
+        return iter([obj for group in self._groups.values() for obj in group.values()])
+
+    def group(self, key: Key) -> list[Obj]:
+        return list(self._groups.get(key, {}).values())
+
+    async def follow(self, watch: AsyncIterator[Snapshot | Change]) -> None:
+        async for news in watch:
+            if isinstance(news, Snapshot):
+                self._resync(news)
+                continue
+            self._watched_to = _version(news.obj)
+            if news.deleted:
+                self._drop(news.obj)
+            else:
+                self._put(news.obj)
+
+    def record(self, written: Obj) -> None:
+        """Take in the result of our own write, so that no plan is made from the state before it."""
+        # Once the watch has passed this version it knows better: the object may be gone.
+        if _version(written) > self._watched_to:
+            self._put(written)
+
+    def _resync(self, snapshot: Snapshot) -> None:
+        self._watched_to = int(snapshot.version)
+        listed = {uid_of(obj) for obj in snapshot.objects}
+        for obj in self:
+            if uid_of(obj) not in listed and _version(obj) <= self._watched_to:
+                self._drop(obj)
+        for obj in snapshot.objects:
+            self._put(obj)
+        self.synced.set()
+
+    def _put(self, obj: Obj) -> None:
+        uid, key = uid_of(obj), self._key_of(obj)
+        if uid in self._keys:
+            known = self._groups[self._keys[uid]][uid]
+            if _version(known) >= _version(obj):
+                return
+            if self._keys[uid] != key:
+                self._drop(known)
+        self._keys[uid] = key
+        self._groups.setdefault(key, {})[uid] = obj
+        self._on_change(key)
+
+    def _drop(self, obj: Obj) -> None:
+        if key := self._keys.pop(uid_of(obj), None):
+            del self._groups[key][uid_of(obj)]
+            if not self._groups[key]:
+                del self._groups[key]
+            self._on_change(key)

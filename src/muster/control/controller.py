@@ -1,0 +1,152 @@
+"""The loop that runs jobs on any backend: observe, plan, apply."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from muster.backends import clock
+from muster.backends.interface import Backend
+from muster.control import logs
+from muster.control.applier import Applier, Refused
+from muster.control.cache import Key
+from muster.control.dossier import Dossier
+from muster.control.inventory import Inventory, Scope, key_of_job
+from muster.control.recorder import Recorder
+from muster.control.throttle import Throttle
+from muster.control.work_queue import WorkQueue
+from muster.errors import InvalidInput
+from muster.frameworks.job import Job
+from muster.frameworks.registry import view
+from muster.jobs import planner, restarts
+from muster.jobs.members import Phase, members_of
+from muster.jobs.plan import Cause, Observed, Plan, Rival, Settings
+from muster.jobs.status import State, Status
+from muster.objects import Obj, name_of, uid_of
+from muster.resources import POD
+
+DELETED = "Deleted"
+_LULL_SECONDS = 0.1
+
+
+class Controller:
+    def __init__(
+        self,
+        backend: Backend,
+        scope: Scope,
+        settings: Settings,
+        *,
+        on_state: Callable[[Job, str], None] = lambda job, state: None,
+    ) -> None:
+        """`on_state` hears of each state that a job enters, and of its deletion."""
+        # With one job in view there is no burst to wait out, and no other job to protect.
+        serves_many = scope.only is None
+        self._backend = backend
+        self._settings = settings
+        self._on_state = on_state
+        self._queue = WorkQueue(self._reconcile_all, survive_bugs=serves_many)
+        self._throttle = Throttle(lull_seconds=_LULL_SECONDS if serves_many else 0)
+        self.inventory = Inventory(backend, scope, self._notice)
+        self.recorder = Recorder(backend, self._throttle)
+        self._applier = Applier(backend, self.inventory, self._throttle, self.recorder)
+        self._dossiers: dict[Key, dict[str, Dossier]] = {}
+        self._contenders: set[Key] = set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.inventory.run())
+            tasks.create_task(self.recorder.run())
+            await self.inventory.synced()
+            await self._queue.run()
+
+    def _notice(self, key: Key) -> None:
+        for affected in (key, *self._contenders):
+            self._queue.add(affected)
+
+    async def _reconcile_all(self, key: Key) -> None:
+        objects = {uid_of(obj): obj for obj in self.inventory.jobs(key)}
+        dossiers = self._dossiers.setdefault(key, {})
+        for uid in dossiers.keys() - objects.keys():
+            self._on_state(dossiers.pop(uid).job, DELETED)
+        if not objects:
+            del self._dossiers[key]
+        self._contenders.discard(key)
+        # Oldest first: where two kinds share a name, the one that is refused must not block it.
+        for obj in sorted(objects.values(), key=lambda obj: obj["metadata"]["creationTimestamp"]):
+            dossier = dossiers.get(uid_of(obj)) or Dossier()
+            for warning in dossier.update(obj):
+                self.recorder.record(dossier.job, warning)
+            dossiers[uid_of(obj)] = dossier
+            await self._reconcile(dossier)
+
+    async def _reconcile(self, dossier: Dossier) -> None:
+        job = dossier.job
+        seen = await self._observe(dossier)
+        plan = self._plan(seen)
+
+        def on_stored(stored: Obj) -> None:
+            nonlocal job
+            before, job = Status(job), type(job)({**stored, "spec": job.spec})
+            for state in State:
+                if Status(job).holds(state) and not before.holds(state):
+                    self._on_state(job, state)
+
+        try:
+            await self._applier.apply(job, plan, on_stored=on_stored)
+        except Refused as refusal:
+            cause = Cause(refusal.reason, str(refusal))
+            seen = replace(seen, fatal=cause) if refusal.permanent else replace(seen, stall=cause)
+            plan = self._plan(replace(seen, job=job))
+            on_stored(await self._applier.store(job, plan, self._throttle.urgent))
+            if not refusal.permanent:
+                raise
+
+    async def _observe(self, dossier: Dossier) -> Observed:
+        job = dossier.job
+        labelled = self.inventory.labelled(key_of_job(job.obj))
+        members = members_of(job, _pods(labelled))
+        others = [obj for obj in labelled if obj["kind"] != POD.kind and job.owns(obj)]
+        seen = Observed(job=job, members=members, others=others, fatal=dossier.fatal)
+        if Status(job).finished or dossier.fatal:
+            dossier.logs = {}
+            return seen
+
+        failed = [m for m in members if m.phase is Phase.FAILED and not m.deleting]
+        unread = [member for member in failed if member.uid not in dossier.logs]
+        known = {member.uid: dossier.logs.get(member.uid, "") for member in failed}
+        dossier.logs = known | await logs.last_lines(self._backend, unread)
+        timeout = restarts.hang_timeout(job)
+        spoke = await logs.last_output(self._backend, members, within=timeout) if timeout else None
+        return replace(seen, logs=dossier.logs, last_output=spoke, rivals=self._rivals)
+
+    def _plan(self, seen: Observed) -> Plan:
+        job, key, now = seen.job, key_of_job(seen.job.obj), clock.now()
+        try:
+            plan = planner.plan(seen, self._settings, now)
+        except InvalidInput as error:
+            fatal = Cause(f"{job.kind}FailedValidation", str(error))
+            plan = planner.plan(replace(seen, fatal=fatal), self._settings, now)
+        if plan.pods and (squatter := self._squatter(job)):
+            # Started now, part of the gang would dial the pods of another job.
+            stall = Cause("FailedCreatePod", f"pod {squatter} belongs to another job of this name")
+            plan = planner.plan(replace(seen, stall=stall), self._settings, now)
+            plan.prerequisites = plan.pods = plan.afterthoughts = []
+        if plan.wake_at:
+            self._queue.add_after(key, (plan.wake_at - now).total_seconds())
+        if plan.depends_on_rivals:
+            self._contenders.add(key)
+        return plan
+
+    def _squatter(self, job: Job) -> str | None:
+        pods = _pods(self.inventory.labelled(key_of_job(job.obj)))
+        foreign = {name_of(pod) for pod in pods if not job.owns(pod)}
+        return next((name for name in map(job.pod_name, job.replicas) if name in foreign), None)
+
+    def _rivals(self) -> Iterator[Rival]:
+        for obj in self.inventory.all_jobs():
+            # Only a job with pods can be in the way, and its spec has been found sound.
+            if pods := _pods(self.inventory.labelled(key_of_job(obj))):
+                yield Rival(view(obj), members_of(view(obj), pods))
+
+
+def _pods(objects: list[Obj]) -> list[Obj]:
+    return [obj for obj in objects if obj["kind"] == POD.kind]

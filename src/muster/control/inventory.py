@@ -1,0 +1,72 @@
+"""The jobs in view, and the objects that they own."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from muster.backends.interface import Backend
+from muster.control.cache import Cache, Key
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.objects import Labels, Obj, labels_of, name_of, namespace_of
+from muster.resources import Resource
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    jobs: Sequence[Resource]
+    owned: Sequence[Resource]
+    namespaces: Sequence[str | None] = (None,)
+    only: Job | None = None
+    """The one job of a local run, and not a later one of its name."""
+
+
+def key_of_job(obj: Obj) -> Key:
+    return namespace_of(obj), name_of(obj)
+
+
+def _key_of_owned(obj: Obj) -> Key:
+    return namespace_of(obj), labels_of(obj).get(labels.JOB_NAME, "")
+
+
+class Inventory:
+    def __init__(self, backend: Backend, scope: Scope, on_change: Callable[[Key], None]) -> None:
+        self._backend = backend
+        self._scope = scope
+        self._jobs = {
+            each: Cache(key_of_job, on_change) for each in product(scope.jobs, scope.namespaces)
+        }
+        self._owned = {
+            each: Cache(_key_of_owned, on_change) for each in product(scope.owned, scope.namespaces)
+        }
+
+    async def run(self) -> None:
+        only = self._scope.only
+        fields = {"metadata.uid": only.uid} if only else None
+        ours: Labels = {labels.OPERATOR: None, labels.JOB_NAME: only.name if only else None}
+        async with asyncio.TaskGroup() as tasks:
+            for where, cache in self._jobs.items():
+                tasks.create_task(cache.follow(self._backend.watch(*where, fields=fields)))
+            for where, cache in self._owned.items():
+                tasks.create_task(cache.follow(self._backend.watch(*where, labels=ours)))
+
+    async def synced(self) -> None:
+        for cache in (*self._jobs.values(), *self._owned.values()):
+            await cache.synced.wait()
+
+    def all_jobs(self) -> Iterator[Obj]:
+        return (obj for cache in self._jobs.values() for obj in cache)
+
+    def jobs(self, key: Key) -> list[Obj]:
+        """More than one where jobs of different kinds share a name."""
+        return [obj for cache in self._jobs.values() for obj in cache.group(key)]
+
+    def labelled(self, key: Key) -> list[Obj]:
+        """What carries the job's name, which includes what an earlier job of that name left."""
+        return [obj for cache in self._owned.values() for obj in cache.group(key)]
+
+    def record(self, written: Obj) -> None:
+        for (resource, namespace), cache in (self._jobs | self._owned).items():
+            if resource.kind == written["kind"] and namespace in (None, namespace_of(written)):
+                cache.record(written)

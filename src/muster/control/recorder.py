@@ -1,0 +1,62 @@
+"""Write Events on jobs in the background. They inform, so losing one must cost nothing."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from muster.backends import clock
+from muster.backends.interface import Backend
+from muster.control.throttle import Throttle
+from muster.errors import MusterError
+from muster.frameworks.job import Job
+from muster.jobs.plan import Event
+from muster.objects import Obj, owner_reference
+from muster.resources import EVENT
+from muster.times import timestamp
+
+_BACKLOG = 5000
+_LONGEST_MESSAGE = 1024
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, backend: Backend, throttle: Throttle) -> None:
+        self._backend = backend
+        self._throttle = throttle
+        self._backlog: asyncio.Queue[Obj] = asyncio.Queue(_BACKLOG)
+
+    def record(self, job: Job, event: Event) -> None:
+        context = {"job": f"{job.namespace}/{job.name}", "kind": job.kind, "reason": event.reason}
+        log.info("%s", event.message, extra=context)
+        now = timestamp(clock.now())
+        subject = {**owner_reference(job.obj, controller=False), "namespace": job.namespace}
+        obj = EVENT.new(
+            f"{job.name[:200]}.{time.time_ns():x}",
+            job.namespace,
+            involvedObject=subject,
+            type=event.type,
+            reason=event.reason,
+            message=event.message[:_LONGEST_MESSAGE],
+            source={"component": "muster"},
+            firstTimestamp=now,
+            lastTimestamp=now,
+            count=1,
+        )
+        with suppress(asyncio.QueueFull):
+            self._backlog.put_nowait(obj)
+
+    async def run(self) -> None:
+        while True:
+            event = await self._backlog.get()
+            try:
+                async with self._throttle.patient():
+                    await self._backend.create(event)
+            except MusterError as error:
+                log.debug("dropped an event: %s", error)
+            finally:
+                self._backlog.task_done()
+
+    async def flush(self) -> None:
+        await self._backlog.join()
