@@ -12,20 +12,11 @@ from typing import ClassVar
 from muster.frameworks import labels, run_policy
 from muster.frameworks.containers import set_variables
 from muster.frameworks.replicas import Replica, Role
+from muster.frameworks.run import Run
 from muster.frameworks.run_policy import COUNT, RunPolicy
 from muster.frameworks.site import Site
 from muster.manifest.problems import FieldPath, Problem
-from muster.objects import (
-    Obj,
-    dig,
-    is_owned_by,
-    labels_of,
-    name_of,
-    named,
-    namespace_of,
-    uid_of,
-)
-from muster.resources import Resource
+from muster.objects import Obj, dig, is_owned_by, labels_of, named
 
 Variables = Mapping[str, str | Obj]
 
@@ -40,8 +31,7 @@ _REPLICA_SCHEMA: Obj = {
 }
 
 
-class Job:
-    resource: ClassVar[Resource]
+class Job(Run):
     framework: ClassVar[str]
     """The value of `--kind`, and of the `framework` label on metrics."""
     specs_key: ClassVar[str]
@@ -54,26 +44,8 @@ class Job:
     spec_fields: ClassVar[Obj] = {}
     """The schemas of the kind's own fields under `spec`."""
     policy_path: ClassVar[FieldPath] = ("spec", "runPolicy")
-    scale_subresource: ClassVar[bool] = False
-    native: ClassVar[bool] = False
-    """On a cluster Kubernetes runs it, and no operator."""
-
-    def __init__(self, obj: Obj) -> None:
-        self.obj = obj
-        self.spec: Obj = obj.get("spec") or {}
-        self.kind = self.resource.kind
-        self.name = name_of(obj)
-        self.namespace = namespace_of(obj)
-        self.uid = uid_of(obj)
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
 
     # The manifest
-
-    @classmethod
-    def recognises(cls, obj: Obj) -> bool:
-        return (obj.get("apiVersion"), obj.get("kind")) == cls.resource[:2]
 
     @classmethod
     def spec_schema(cls) -> Obj:
@@ -121,15 +93,6 @@ class Job:
     @cached_property
     def policy(self) -> RunPolicy:
         return RunPolicy.read(dig(self.obj, *self.policy_path, default={}))
-
-    @property
-    def status(self) -> Obj:
-        """The status in Kubeflow's form."""
-        return self.obj.get("status") or {}
-
-    def stored_status(self, status: Obj) -> Obj:
-        """A status in Kubeflow's form, as this kind stores it."""
-        return status
 
     def role_status(self, role: str) -> Obj:
         """What a role's status holds besides its counts."""

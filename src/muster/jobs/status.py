@@ -4,7 +4,7 @@ from copy import deepcopy
 from datetime import datetime
 from enum import StrEnum
 
-from muster.frameworks.job import Job
+from muster.frameworks.run import Run
 from muster.objects import Obj
 from muster.times import parse_time, timestamp
 
@@ -24,10 +24,10 @@ ENDINGS = (State.SUCCEEDED, State.FAILED)
 
 
 class Status:
-    """An editable copy of a job's status."""
+    """An editable copy of a run's status."""
 
-    def __init__(self, job: Job) -> None:
-        self.fields: Obj = {"conditions": [], "replicaStatuses": {}, **deepcopy(job.status)}
+    def __init__(self, run: Run) -> None:
+        self.fields: Obj = {"conditions": [], "replicaStatuses": {}, **deepcopy(run.status)}
 
     @property
     def conditions(self) -> list[Obj]:
