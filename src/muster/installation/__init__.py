@@ -1,0 +1,1 @@
+"""What the operator needs in a cluster, and putting it there."""

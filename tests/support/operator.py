@@ -1,0 +1,94 @@
+"""muster's definitions in the test cluster, and real operator processes."""
+
+import json
+import socket
+import subprocess
+import sys
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from muster.installation.definitions import definitions
+from muster.objects import name_of
+from tests.support.waiting import wait_until
+
+
+def apply_definitions(cluster, crds):
+    """Applying what is already there changes nothing, so any number of tests may do it at once."""
+    bundle = json.dumps({"apiVersion": "v1", "kind": "List", "items": crds})
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=bundle)
+    names = [f"crd/{name_of(crd)}" for crd in crds]
+    wait_until(
+        lambda: (
+            cluster.kubectl("wait", "--for=condition=Established", *names, check=False).count(
+                "condition met"
+            )
+            == len(names)
+        ),
+        what="the definitions to be established",
+    )
+
+
+@dataclass(frozen=True)
+class Operator:
+    process: subprocess.Popen
+    port: int
+    log_file: Path
+
+    def log(self):
+        return self.log_file.read_text()
+
+    def fetch(self, path):
+        """The body of `/healthz`, `/readyz` or `/metrics`; None unless it answers 200."""
+        try:
+            with urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=30) as reply:
+                return reply.read().decode()
+        except OSError:
+            return None
+
+    def is_ready(self):
+        assert self.process.poll() is None, f"the operator exited with {self.process.returncode}"
+        return self.fetch("/readyz") is not None
+
+
+@contextmanager
+def running_operator(cluster, *arguments, kubeconfig=None, ready=True):
+    """A `muster operator` process. pytest shows its log if the test fails."""
+    port = _free_port()
+    log_file = cluster.scratch / f"operator-{port}.log"
+    command = [sys.executable, "-m", "muster", "operator", "--listen", f"127.0.0.1:{port}"]
+    command += ["--kubeconfig", kubeconfig or cluster.kubeconfig, *arguments]
+    with log_file.open("w") as log:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    operator = Operator(process, port, log_file)
+    try:
+        if ready:
+            wait_until(operator.is_ready, what="the operator to be ready")
+        yield operator
+    finally:
+        process.terminate()
+        try:
+            process.wait(30)
+        finally:
+            process.kill()
+            print(operator.log(), file=sys.stderr)
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def crds(cluster):
+    apply_definitions(cluster, definitions())
+
+
+@pytest.fixture
+def operator(cluster, crds, namespace):
+    """An operator that serves only the test's namespace."""
+    with running_operator(cluster, "--namespace", namespace) as running:
+        yield running
