@@ -57,7 +57,7 @@ def force_out_lost_pods(draft: Draft) -> None:
 
 def _may_yet_finish(draft: Draft, member: Member) -> bool:
     serves = member.replica is not None and draft.job.serves(member.replica.role)
-    unfinished = member.phase in (Phase.PENDING, Phase.RUNNING) and member.scheduled
+    unfinished = member.phase in (Phase.PENDING, Phase.RUNNING) and not member.unschedulable
     return draft.status.holds(State.SUCCEEDED) and unfinished and not serves
 
 

@@ -63,6 +63,9 @@ class Draft:
             elif state in (State.SUCCEEDED, State.SUSPENDED):
                 self.event("Normal", reason, message)
 
+    def enter_running(self) -> None:
+        self.enter(State.RUNNING, f"{self.job} is running.")
+
     def event(self, severity: Literal["Normal", "Warning"], reason: str, message: str) -> None:
         self.plan.events.append(Event(severity, reason, message))
 

@@ -62,6 +62,8 @@ class History:
     done: list[str] = field(default_factory=list)
     """Replicas that have succeeded, whose pods may since have been removed."""
     failures: list[Failure] = field(default_factory=list)
+    streak: list[int] = field(default_factory=list)
+    """The attempts that have died in a row, soon after starting, of the last fault's error."""
     hold_until: str | None = None
     """No pod is made before this time."""
     yielded_to: str | None = None
@@ -90,6 +92,10 @@ class History:
     def latest_attempt(self) -> int:
         return max([self.gang, *self.replicas.values()])
 
+    @property
+    def last_fault(self) -> Failure | None:
+        return next((failure for failure in reversed(self.failures) if failure.own_fault), None)
+
     def attempt_of(self, replica: str) -> int:
         return self.replicas.get(replica, self.gang)
 
@@ -100,7 +106,9 @@ class History:
         self.replicas[replica] = self.attempt_of(replica) + 1
 
     def remember(self, failure: Failure) -> None:
-        """Keep the very first failure and the latest few. Each is kept once, however often seen."""
+        """Keep the first failure, the last fault and the latest few, each of them once."""
         key = (failure.replica, failure.attempt)
-        kept = [old for old in self.failures if (old.replica, old.attempt) != key] + [failure]
-        self.failures = kept[:1] + kept[1:][1 - _FAILURES_KEPT :]
+        self.failures = [old for old in self.failures if (old.replica, old.attempt) != key]
+        self.failures.append(failure)
+        if len(self.failures) > _FAILURES_KEPT:
+            del self.failures[2 if self.failures[1] is self.last_fault else 1]

@@ -25,6 +25,7 @@ from muster.times import parse_time
 
 # Not `Evicted`: alone, that also covers a pod that overran its own storage limit.
 _NODE_TROUBLE = {"NodeLost", "NodeShutdown", "Preempting", "Shutdown", "Terminated"}
+_START_ERRORS = {"StartError", "ContainerCannotRun", "CreateContainerConfigError"}
 _SIGNAL_NAMES = {128 + number: number.name for number in signal.Signals}
 
 
@@ -47,7 +48,7 @@ def describe_exit(code: int | None, reason: str) -> str:
     """How a process ended, as the rest of a sentence about it."""
     if reason == "OOMKilled":
         return "was killed for exceeding its memory limit"
-    if reason in ("StartError", "ContainerCannotRun", "CreateContainerConfigError"):
+    if reason in _START_ERRORS:
         return "could not start"
     if code is None:
         return f"failed ({reason})" if reason else "failed"
@@ -105,7 +106,9 @@ class Member:
 
     @property
     def started(self) -> bool:
-        return self.phase is Phase.RUNNING or bool(_termination(self._main))
+        """Whether the main container's process runs, or did."""
+        ended = _termination(self._main)
+        return ended.get("reason") not in _START_ERRORS if ended else self.phase is Phase.RUNNING
 
     @property
     def ready(self) -> bool:

@@ -90,11 +90,7 @@ def _note_progress(draft: Draft) -> None:
     started = done | {replica for replica, member in current.items() if member.started}
     essential = (replica for replica in job.replicas if not draft.restarts_alone(replica))
     if len(started) >= job.quorum and all(replica in started for replica in essential):
-        _enter_running(draft)
-
-
-def _enter_running(draft: Draft) -> None:
-    draft.enter(State.RUNNING, f"{draft.job} is running.")
+        draft.enter_running()
 
 
 def _succeed(draft: Draft) -> None:
@@ -108,7 +104,7 @@ def _succeed(draft: Draft) -> None:
     if all(
         ended(member) >= max(successes, default=draft.now) for member in restarts.casualties(draft)
     ):
-        _enter_running(draft)
+        draft.enter_running()
         draft.enter(State.SUCCEEDED, f"{draft.job} is successfully completed.")
 
 

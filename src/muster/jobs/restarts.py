@@ -9,7 +9,7 @@ from muster.frameworks.replicas import Replica
 from muster.jobs import last_words
 from muster.jobs.blame import by_blame
 from muster.jobs.draft import Draft
-from muster.jobs.history import HUNG, PEER_NOT_READY, RESIZED, Failure
+from muster.jobs.history import HUNG, PEER_NOT_READY, RESIZED, Failure, History
 from muster.jobs.members import Member, Phase
 from muster.jobs.status import State
 from muster.objects import annotations_of
@@ -114,6 +114,7 @@ def _restart_if_hung(draft: Draft) -> None:
 
 def _retry_or_fail(draft: Draft, failure: Failure, *, may_retry: bool, alone: bool) -> None:
     job, history, limit = draft.job, draft.history, draft.job.policy.backoff_limit
+    history.streak = _streak(history, failure)
     history.remember(failure)
     if not may_retry:
         of_role = set(job.replicas_of(failure.role))
@@ -121,7 +122,7 @@ def _retry_or_fail(draft: Draft, failure: Failure, *, may_retry: bool, alone: bo
         why = f"{job} is failed because {count} {failure.role} replica(s) failed."
     elif limit is not None and history.retries >= limit:
         why = f"Job {job.name} has failed because it has reached the specified backoff limit."
-    elif limit is None and _is_crash_loop(history.failures):
+    elif limit is None and len(history.streak) >= CRASH_LOOP_LENGTH:
         why = f"Job {job.name} has failed because it keeps dying of the same error."
     else:
         history.retries += 1
@@ -130,6 +131,8 @@ def _retry_or_fail(draft: Draft, failure: Failure, *, may_retry: bool, alone: bo
             history.hold_until = timestamp(draft.now + timedelta(seconds=pause), precise=True)
         _restart(draft, failure, alone=alone)
         return
+    if any(member.started for member in draft.current.values()):
+        draft.enter_running()  # it ran, though its peers may never have
     reason = "BackoffLimitExceeded" if job.native else None
     draft.enter(State.FAILED, f"{why} First cause: {failure}", reason=reason)
 
@@ -145,7 +148,10 @@ def _restart(draft: Draft, failure: Failure, *, alone: bool) -> None:
 
 def announce_restart(draft: Draft, failure: Failure) -> None:
     because = f"{failure.role} replica(s) failed. First cause: " if failure.own_fault else ""
-    draft.enter(State.RESTARTING, f"job {draft.job.name} is restarting because {because}{failure}")
+    message = f"job {draft.job.name} is restarting because {because}{failure}"
+    if draft.status.holds(State.RESTARTING):  # the condition stands, but each restart is news
+        draft.event("Warning", f"{draft.job.kind}{State.RESTARTING}", message)
+    draft.enter(State.RESTARTING, message)
 
 
 def _report_exit(draft: Draft, member: Member) -> None:
@@ -161,15 +167,17 @@ def _may_retry(job: Job, replica: Replica, member: Member) -> bool:
     return policy != "Never"
 
 
-def _is_crash_loop(failures: list[Failure]) -> bool:
-    recent = failures[-CRASH_LOOP_LENGTH:]
-    return len(recent) == CRASH_LOOP_LENGTH and all(
-        each.own_fault
-        and each.seconds < CRASH_LOOP_SECONDS
-        and each.exit_code == recent[-1].exit_code
-        and last_words.same_error(each.error, recent[-1].error)
-        for each in recent
+def _streak(history: History, failure: Failure) -> list[int]:
+    """Counts attempts, not failures: replicas that restart alone may all die in the first."""
+    if failure.seconds >= CRASH_LOOP_SECONDS:
+        return []
+    last = history.last_fault
+    repeats = (
+        last is not None
+        and last.exit_code == failure.exit_code
+        and last_words.same_error(last.error, failure.error)
     )
+    return sorted({*(history.streak if repeats else ()), failure.attempt})[-CRASH_LOOP_LENGTH:]
 
 
 def _awaits_true_cause(draft: Draft, failure: Failure) -> bool:
