@@ -7,12 +7,15 @@ from pathlib import Path, PurePosixPath
 
 from muster.backends.local.volumes import Mount
 
+# Not after a name, a variable or a closing quote; but in `${OUT:-/data}` and in a file URL.
+_PATH_START = r"""(?:(?<![\w./~})*-])(?<![\w})]["'])|(?<=:-)|(?<=file://))"""
+
 
 def rewrite_absolute(text: str, mounts: Sequence[Mount]) -> str:
     """Replace each mount path that starts a path, wherever in the text that is."""
     sources = {str(mount.path): str(mount.source) for mount in mounts}
     longest_first = "|".join(map(re.escape, sorted(sources, key=len, reverse=True)))
-    pattern = rf"(?:(?<![\w./~}})*-])|(?<=:-)|(?<=file://))({longest_first})(?![\w.-])"
+    pattern = rf"{_PATH_START}({longest_first})(?![\w.-])"
     return re.sub(pattern, lambda match: sources[match[1]], text) if mounts else text
 
 

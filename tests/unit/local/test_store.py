@@ -1,0 +1,133 @@
+"""The guarantees that the controllers have from an API server, and need from the local store."""
+
+import sqlite3
+from contextlib import aclosing, closing
+
+import pytest
+
+from muster.backends.home import Home
+from muster.backends.interface import Change, Snapshot
+from muster.backends.local import store
+from muster.backends.local.backend import LocalBackend
+from muster.errors import AlreadyExists, Conflict, NotFound, Unavailable
+from muster.objects import is_deleting, name_of, owner_reference
+from muster.resources import CONFIG_MAP, EVENT, POD, SECRET
+
+
+@pytest.fixture
+def backend(tmp_path):
+    with closing(LocalBackend(Home(tmp_path))) as backend:
+        yield backend
+
+
+def new(resource, name, *owners, namespace="n", labels=None, **fields):
+    obj = resource.new(name, namespace, **fields)
+    obj["metadata"] |= {"ownerReferences": list(map(owner_reference, owners)), "labels": labels}
+    return obj
+
+
+async def names(backend, resource, namespace="n", **query):
+    return list(map(name_of, await backend.find(resource, namespace, **query)))
+
+
+async def test_a_name_is_unique_within_its_kind_and_namespace(backend):
+    for obj in (new(POD, "a"), new(POD, "a", namespace="m"), new(SECRET, "a")):
+        await backend.create(obj)
+    with pytest.raises(AlreadyExists):
+        await backend.create(new(POD, "a"))
+    with pytest.raises(NotFound):
+        await backend.get(CONFIG_MAP, "n", "a")
+    assert await names(backend, POD, None) == ["a", "a"]
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ({"labels": {"a.io/role": "ps"}}, ["ps"]),
+        ({"labels": {"a.io/role": None}}, ["ps", "worker"]),
+        ({"labels": {"a.io/role": "' OR 1 --"}}, []),
+        ({"fields": {"metadata.name": "plain"}}, ["plain"]),
+    ],
+)
+async def test_selectors(backend, query, found):
+    for role in ("ps", "worker"):
+        await backend.create(new(POD, role, labels={"a.io/role": role}))
+    await backend.create(new(POD, "plain"))
+    assert await names(backend, POD, **query) == found
+
+
+async def test_a_patch_made_from_an_old_version_is_a_conflict(backend):
+    first = await backend.create(new(POD, "a"))
+    guard = {"metadata": {"resourceVersion": first["metadata"]["resourceVersion"]}}
+    await backend.patch(first, {**guard, "status": {"phase": "Running"}})
+    with pytest.raises(Conflict):
+        await backend.patch(first, {**guard, "status": {"phase": "Failed"}})
+
+
+async def test_only_a_change_of_spec_is_a_new_generation(backend):
+    pod = await backend.create(new(POD, "a", spec={"x": 1}))
+    assert await backend.patch(pod, {"spec": {"x": 1}}) == pod
+    assert (await backend.patch(pod, {"status": {"x": 2}}))["metadata"]["generation"] == 1
+    assert (await backend.patch(pod, {"spec": {"x": 2}}))["metadata"]["generation"] == 2
+
+
+async def test_deleting_an_object_spares_a_later_one_of_its_name(backend):
+    old = await backend.create(new(CONFIG_MAP, "a"))
+    await backend.delete(old)
+    await backend.create(new(CONFIG_MAP, "a"))
+    await backend.delete(old)
+    assert await names(backend, CONFIG_MAP) == ["a"]
+
+
+async def test_dependents_go_with_their_last_owner_but_a_live_pod_waits_for_its_processes(backend):
+    one, other = [await backend.create(new(CONFIG_MAP, name)) for name in ("one", "other")]
+    await backend.create(new(SECRET, "shared", one, other))
+    await backend.create(new(EVENT, "news", involvedObject=owner_reference(one)))
+    await backend.create(new(POD, "ended", one, status={"phase": "Failed"}))
+    await backend.create(new(POD, "live", one))
+    await backend.delete(one)
+    [live] = await backend.find(POD, "n")
+    assert (name_of(live), is_deleting(live)) == ("live", True)
+    assert (await names(backend, SECRET), await names(backend, EVENT)) == (["shared"], [])
+    await backend.delete(other)
+    assert await names(backend, SECRET) == []
+    with pytest.raises(Conflict):
+        await backend.create(new(POD, "late", one))
+
+
+async def test_a_deleted_secret_is_in_no_file(tmp_path):
+    with closing(LocalBackend(Home(tmp_path))) as backend:
+        await backend.delete(await backend.create(new(SECRET, "a", stringData={"k": "hunter2"})))
+    assert not [file for file in tmp_path.glob("state*") if b"hunter2" in file.read_bytes()]
+
+
+async def test_a_watch_hears_every_change_that_another_connection_makes(backend):
+    with closing(LocalBackend(backend.home)) as writer:
+        async with aclosing(backend.watch(POD, "n")) as watch:
+            assert (await anext(watch)).objects == []
+            created = await writer.create(new(POD, "a"))
+            patched = await writer.patch(created, {"status": {"phase": "Succeeded"}})
+            await writer.delete(patched)
+            assert [await anext(watch), await anext(watch)] == [Change(created), Change(patched)]
+            assert (await anext(watch)).deleted
+
+
+async def test_a_watch_that_falls_behind_the_journal_starts_afresh(backend, monkeypatch):
+    monkeypatch.setattr(store, "_JOURNAL_LENGTH", 2)
+    async with aclosing(backend.watch(POD, "n")) as watch:
+        await anext(watch)
+        pods = [await backend.create(new(POD, name)) for name in "abc"]
+        assert await anext(watch) == Snapshot(pods, "3")
+
+
+def test_a_database_of_a_newer_format_is_refused(tmp_path):
+    with closing(sqlite3.connect(Home(tmp_path).database)) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(Unavailable, match="written by a newer muster"):
+        LocalBackend(Home(tmp_path))
+
+
+def test_a_damaged_database_is_named(tmp_path):
+    Home(tmp_path).database.write_text("not a database, and long enough to be read as one")
+    with pytest.raises(Unavailable, match=r"cannot use the local store .*state\.db"):
+        LocalBackend(Home(tmp_path))
