@@ -27,10 +27,6 @@ spec:
               image: pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime
               command: [torchrun, examples/elastic/train.py]
               args: [--checkpoints, /checkpoints, --steps, "1000"]
-              env:
-                # Otherwise torchrun keeps the first round's store, and a worker that joins later
-                # waits for ever to be told its address.
-                - {name: TORCH_DISABLE_SHARE_RDZV_TCP_STORE, value: "1"}
               volumeMounts:
                 - {name: checkpoints, mountPath: /checkpoints}
           volumes:

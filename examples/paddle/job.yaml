@@ -16,7 +16,4 @@ spec:
               image: paddlepaddle/paddle:3.3.1
               command: [python, -m, paddle.distributed.launch, examples/paddle/train.py]
               env:
-                # Otherwise the launcher looks its own host name up in DNS.
-                - name: POD_IP
-                  valueFrom:
-                    fieldRef: {fieldPath: status.podIP}
+                - {name: PADDLE_LOG_DIR, value: /tmp/paddle}

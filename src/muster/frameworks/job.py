@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from muster.frameworks import labels, run_policy
-from muster.frameworks.containers import set_variables
+from muster.frameworks.containers import has_variable, set_variables
 from muster.frameworks.replicas import Replica, Role
 from muster.frameworks.run import Run
 from muster.frameworks.run_policy import COUNT, RunPolicy
@@ -41,6 +41,10 @@ class Job(Run):
     port_name: ClassVar[str | None] = None
     default_port: ClassVar[int] = 0
     default_restart: ClassVar[str] = "Never"
+    default_restarts: ClassVar[Mapping[str, str]] = {}
+    """For the roles that differ from `default_restart`."""
+    default_sizes: ClassVar[Mapping[str, int]] = {}
+    """For the roles that have other than one replica where the manifest gives no number."""
     spec_fields: ClassVar[Obj] = {}
     """The schemas of the kind's own fields under `spec`."""
     policy_path: ClassVar[FieldPath] = ("spec", "runPolicy")
@@ -82,6 +86,10 @@ class Job(Run):
         """The object with `count` processes in each worker; None if the kind has no such field."""
         return None
 
+    def sized_for_gpus(self, count: int) -> Obj:
+        """The object with as many processes as suit workers that are about to get `count` GPUs."""
+        return self.obj
+
     def problems(self) -> Iterator[Problem]:
         """What the kind's own rules forbid."""
         return iter(())
@@ -108,10 +116,11 @@ class Job(Run):
         found = {}
         for key, fields in (self.spec.get(self.specs_key) or {}).items():
             name = known.get(key.lower(), key)
+            restart = self.default_restarts.get(name, self.default_restart)
             found[name] = Role(
                 name,
-                size=dig(fields, "replicas", default=1),
-                restart_policy=dig(fields, "restartPolicy") or self.default_restart,
+                size=dig(fields, "replicas", default=self.default_sizes.get(name, 1)),
+                restart_policy=dig(fields, "restartPolicy") or restart,
                 template=dig(fields, "template", default={}),
                 path=("spec", self.specs_key, key),
             )
@@ -180,11 +189,21 @@ class Job(Run):
         """What tells a replica who it is and where its peers are."""
         return {}
 
+    def default_environment(self, replica: Replica, site: Site) -> Variables:
+        """Settings that give way to the manifest's own."""
+        return {}
+
+    def containers_told(self, pod_spec: Obj) -> list[Obj]:
+        """The containers that are given the environment."""
+        return list(pod_spec["containers"])
+
     def prepare_pod(self, pod: Obj, replica: Replica, site: Site) -> None:
         """Edit a pod that has been made from its role's template."""
         variables = self.environment(replica, site)
-        for container in pod["spec"]["containers"]:
-            set_variables(container, variables)
+        defaults = self.default_environment(replica, site).items()
+        for container in self.containers_told(pod["spec"]):
+            unset = {name: value for name, value in defaults if not has_variable(container, name)}
+            set_variables(container, {**unset, **variables})
 
     def supporting_objects(self, site: Site, running: Collection[Replica]) -> list[Obj]:
         """What the job needs besides pods and their services."""
@@ -226,6 +245,10 @@ class Job(Run):
 
     def serves(self, role: str) -> bool:
         """Whether the role only answers others, and so may never exit by itself."""
+        return False
+
+    def idles(self, role: str) -> bool:
+        """Whether the role only waits for others to start processes in it, so needs no command."""
         return False
 
     def waits_for(self, replica: Replica) -> list[Replica]:

@@ -8,8 +8,10 @@ from muster.frameworks.pytorch import ELASTIC_POLICY
 from muster.frameworks.replicas import Replica
 from muster.frameworks.site import Site
 from muster.manifest.problems import Problem
-from muster.objects import Obj
+from muster.objects import Obj, dig, named
 from muster.resources import Resource
+
+_POD_IP: Obj = {"fieldRef": {"fieldPath": "status.podIP"}}
 
 
 class PaddleJob(Job):
@@ -33,7 +35,7 @@ class PaddleJob(Job):
         }
         if replica == self.leader:
             # The launcher serves only on an address that it knows for its own.
-            variables["POD_IP_DUMMY"] = {"fieldRef": {"fieldPath": "status.podIP"}}
+            variables["POD_IP_DUMMY"] = _POD_IP
             master = master._replace(host="$(POD_IP_DUMMY)")
         variables["PADDLE_MASTER"] = str(master)
         if self.size("Master"):
@@ -42,8 +44,16 @@ class PaddleJob(Job):
         if site.shares_host:
             variables["POD_IP"] = site.address(self, replica).host
             # In one shared folder, each launcher would echo the others' output.
-            variables["PADDLE_LOG_DIR"] = f"log/{self.pod_name(replica)}"
+            variables["PADDLE_LOG_DIR"] = f"{self._log_folder(replica)}/{self.pod_name(replica)}"
         return variables
+
+    def _log_folder(self, replica: Replica) -> str:
+        chosen = named(self.container_of(replica.role).get("env"), "PADDLE_LOG_DIR")
+        return str(dig(chosen, "value") or "log")
+
+    def default_environment(self, replica: Replica, site: Site) -> Variables:
+        # Otherwise the launcher looks its own host name up in DNS.
+        return {"POD_IP": _POD_IP}
 
     def trains(self, role: str) -> bool:
         return role == "Worker"

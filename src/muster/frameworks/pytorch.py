@@ -97,6 +97,11 @@ class PyTorchJob(Job):
             variables |= self._rendezvous(replica, site)
         return variables
 
+    def default_environment(self, replica: Replica, site: Site) -> Variables:
+        # Otherwise torchrun keeps the first round's store, and a worker that joins later waits for
+        # ever to be told its address.
+        return {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"} if self.scalable else {}
+
     def _fixed_ranks(self, replica: Replica, site: Site) -> dict[str, str]:
         host, port = site.address(self, self.replicas[0])
         rank = replica.ordinal + (self.size("Master") if replica.role == "Worker" else 0)

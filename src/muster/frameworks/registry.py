@@ -3,6 +3,8 @@
 from muster.frameworks.batch import BatchJob
 from muster.frameworks.jax import JAXJob
 from muster.frameworks.job import Job
+from muster.frameworks.mpi.v1 import MPIJobV1
+from muster.frameworks.mpi.v2beta1 import MPIJobV2
 from muster.frameworks.mxnet import MXJob
 from muster.frameworks.paddle import PaddleJob
 from muster.frameworks.pytorch import PyTorchJob
@@ -10,7 +12,17 @@ from muster.frameworks.tensorflow import TFJob
 from muster.frameworks.xgboost import XGBoostJob
 from muster.objects import Obj
 
-KINDS: tuple[type[Job], ...] = (PyTorchJob, TFJob, MXJob, XGBoostJob, JAXJob, PaddleJob, BatchJob)
+KINDS: tuple[type[Job], ...] = (
+    PyTorchJob,
+    TFJob,
+    MPIJobV1,
+    MPIJobV2,
+    MXJob,
+    XGBoostJob,
+    JAXJob,
+    PaddleJob,
+    BatchJob,
+)
 
 
 def kind_of(obj: Obj) -> type[Job] | None:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Collection, Iterator
 from typing import ClassVar
 
-from muster.frameworks.containers import set_variables
 from muster.frameworks.job import Job, Variables
 from muster.frameworks.replicas import Replica
 from muster.frameworks.run_policy import FLAG
@@ -63,8 +62,8 @@ class TFJob(Job):
             return {"worker": {str(replica.ordinal): itself}, "ps": servers}
         return {"worker": {}, "ps": [itself] if replica.role == "PS" else []}
 
-    def prepare_pod(self, pod: Obj, replica: Replica, site: Site) -> None:
-        set_variables(self.main_container(pod["spec"]), self.environment(replica, site))
+    def containers_told(self, pod_spec: Obj) -> list[Obj]:
+        return [self.main_container(pod_spec)]
 
     def dialled(self) -> list[Replica]:
         return self.replicas

@@ -1,0 +1,1 @@
+"""MPIJob. Its two versions differ in how the launcher reaches the workers."""
