@@ -1,0 +1,174 @@
+"""Whether an Experiment can run at all. The client asks first, and the controller asks again."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from muster.errors import InvalidInput
+from muster.frameworks.job import Job
+from muster.frameworks.registry import kind_of
+from muster.jobs import admission
+from muster.jobs.admission import is_fatal
+from muster.manifest.document import Document
+from muster.manifest.problems import Problem, format_path
+from muster.manifest.reading import read_documents
+from muster.manifest.schema import conform
+from muster.objects import Obj, dig, name_of, namespace_of
+from muster.resources import CONFIG_MAP
+from muster.tuning import search_spec
+from muster.tuning.experiment import INLINE, TEMPLATE, Experiment
+from muster.tuning.shell import PLACEHOLDER
+from muster.tuning.template import Template, normalise
+from muster.tuning.template_rules import template_problems
+
+_LONGEST_NAME = 40
+
+
+def parse(document: Document) -> tuple[Experiment, list[Problem]]:
+    """The Experiment with its values in their right types, and what was wrong with its shape."""
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    fields = {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"$ref": "ObjectMeta"},
+        "spec": Experiment.spec_schema(),
+        "status": anything,
+    }
+    obj, problems = conform(document, {"required": ["spec"], "properties": fields})
+    obj.setdefault("metadata", {})
+    if written := dig(obj, *INLINE):
+        lines = document.written and document.written.nearest(INLINE)
+        normalised, faults = normalise(Document(written, document.source, lines))
+        obj["spec"]["trialTemplate"]["trialSpec"] = normalised
+        problems += [fault._replace(path=(*INLINE, *fault.path)) for fault in faults]
+    return Experiment(obj), problems
+
+
+def validate(experiment: Experiment, config_maps: Iterable[Obj] = ()) -> list[Problem]:
+    """What is wrong with an Experiment whose shape is right.
+
+    `config_maps` must hold the one that `template_source` names, if it exists.
+    """
+    problems = [*_name_problems(experiment), *_count_problems(experiment)]
+    problems += search_spec.problems(experiment.spec)
+    written = _written_template(experiment, config_maps)
+    if isinstance(written, Problem):
+        return [*problems, written]
+    problems += template_problems(experiment, written)
+    if not any(map(is_fatal, problems)):
+        problems += _job_problems(experiment, Template(experiment, written))
+    return [in_experiment(experiment, problem) for problem in problems]
+
+
+def template_source(experiment: Experiment) -> tuple[str, str] | None:
+    """The namespace and name of the ConfigMap that holds the template, unless it is inline."""
+    source = experiment.template.get("configMap") or {}
+    where = source.get("configMapNamespace", ""), source.get("configMapName", "")
+    return where if all(where) else None
+
+
+def written_template(experiment: Experiment, config_maps: Iterable[Obj] = ()) -> Obj:
+    """The template of an Experiment that has passed `validate`."""
+    written = _written_template(experiment, config_maps)
+    if isinstance(written, Problem):
+        raise InvalidInput(f"{format_path(written.path)}: {written.message}")
+    return written
+
+
+def sample_job(experiment: Experiment, config_maps: Iterable[Obj] = ()) -> Job | None:
+    """The job of a typical trial, for checks. None for a kind that muster does not run itself."""
+    sample = _sample(experiment, Template(experiment, written_template(experiment, config_maps)))
+    kind = kind_of(sample)
+    return kind(sample) if kind else None
+
+
+def in_experiment(experiment: Experiment, problem: Problem) -> Problem:
+    """A problem under `trialSpec`, moved to the ConfigMap's reference if that is what is used."""
+    if problem.path[: len(INLINE)] != INLINE or "trialSpec" in experiment.template:
+        return problem
+    place = format_path(problem.path[len(INLINE) :])
+    message = f"in its template{place and ', at '}{place}: {problem.message}"
+    return problem._replace(path=(*TEMPLATE, "configMap"), message=message)
+
+
+def _name_problems(experiment: Experiment) -> Iterator[Problem]:
+    name = experiment.name
+    if len(name) > _LONGEST_NAME or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
+        tidied = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("-0123456789")
+        yield Problem(
+            ("metadata", "name"),
+            f"{name!r} is not a valid name for an Experiment: it takes up to {_LONGEST_NAME} "
+            "lower-case letters, digits and '-', and starts with a letter",
+            f"use `name: {tidied[:_LONGEST_NAME].rstrip('-') or 'search'}`",
+            "invalid-name",
+        )
+
+
+def _count_problems(experiment: Experiment) -> Iterator[Problem]:
+    most = experiment.max_trials
+    for field in ("parallelTrialCount", "maxFailedTrialCount"):
+        if most and experiment.spec.get(field, 0) > most:
+            message = f"{experiment.spec[field]} is more than maxTrialCount, which is {most}"
+            yield Problem(("spec", field), message, f"write {most} or less")
+
+
+def _written_template(experiment: Experiment, config_maps: Iterable[Obj]) -> Obj | Problem:
+    template = experiment.template
+    if ("trialSpec" in template) == ("configMap" in template):
+        return Problem(TEMPLATE, "it takes exactly one of trialSpec and configMap", "keep one")
+    if not (source := template_source(experiment)):
+        return dict(template.get("trialSpec", {}))
+    (namespace, name), path = source, (*TEMPLATE, "configMap")
+    candidates = (each for each in config_maps if each["kind"] == CONFIG_MAP.kind)
+    found = [each for each in candidates if name_of(each) == name]
+    found.sort(key=lambda each: namespace_of(each) != namespace)
+    if not found:
+        message = f"there is no ConfigMap {name} in namespace {namespace}"
+        fix = "pass a file that holds the ConfigMap along with the Experiment, or use trialSpec"
+        return Problem((*path, "configMapName"), message, fix, "missing-reference")
+    data, key = found[0].get("data") or {}, template["configMap"]["templatePath"]
+    if key not in data:
+        fix = f"use one of {', '.join(data)}" if data else "add the template under its data"
+        message = f"the ConfigMap {name} has no key {key}"
+        return Problem((*path, "templatePath"), message, fix, "missing-reference")
+    try:
+        return _read_template(data[key], f"{name}/{key}")
+    except InvalidInput as error:
+        message, _, fix = str(error).partition("\n  fix: ")
+        return Problem(path, message, fix)
+
+
+def _read_template(text: str, source: str) -> Obj:
+    # Braces are syntax in YAML's `[a, b]`, so they are hidden from it.
+    hidden = PLACEHOLDER.sub("\ue000\\1\ue001", text)
+    documents = read_documents(hidden.encode(), source)
+    if len(documents) != 1:
+        raise InvalidInput(f"{source} holds {len(documents)} objects\n  fix: give it one job")
+    document = documents[0].with_obj(_restored(documents[0].obj))
+    template, faults = normalise(document)
+    if fault := next(filter(is_fatal, faults), None):
+        raise InvalidInput(document.describe(fault))
+    return template
+
+
+def _restored(obj: Obj) -> Obj:
+    text = json.dumps(obj, ensure_ascii=False)
+    return dict(json.loads(text.replace("\ue000", "${trialParameters.").replace("\ue001", "}")))
+
+
+def _job_problems(experiment: Experiment, template: Template) -> Iterator[Problem]:
+    if not kind_of(sample := _sample(experiment, template)):
+        return
+    job, problems = admission.parse(Document(sample, ""))
+    # Stray fields were reported with the template's shape.
+    for problem in list(filter(is_fatal, problems)) or admission.validate(job):
+        is_ours = problem.code == "invalid-name"
+        yield problem if is_ours else problem._replace(path=(*INLINE, *problem.path))
+
+
+def _sample(experiment: Experiment, template: Template) -> Obj:
+    values = {}
+    for entry in experiment.with_defaults().spec["parameters"]:
+        space = entry["feasibleSpace"]
+        values[entry["name"]] = space["list"][0] if space.get("list") else space["min"]
+    return template.render(f"{experiment.name}-00000000", values)

@@ -1,0 +1,116 @@
+"""A typed view of one Katib Experiment."""
+
+from copy import deepcopy
+from functools import cached_property
+
+from muster.frameworks.run import Run
+from muster.manifest.problems import FieldPath
+from muster.objects import Obj, dig
+from muster.resources import Resource
+from muster.tuning import labels, search_spec
+from muster.tuning.objective import Objective
+
+TEMPLATE: FieldPath = ("spec", "trialTemplate")
+INLINE: FieldPath = (*TEMPLATE, "trialSpec")
+
+_DEFAULT_PARALLELISM = 3
+_TEXT: Obj = {"type": "string"}
+
+
+def _record(*required: str, **fields: Obj) -> Obj:
+    return {"type": "object", "required": list(required), "properties": fields}
+
+
+def _count(least: int) -> Obj:
+    return {"type": "integer", "format": "int32", "minimum": least}
+
+
+_CONFIG_MAP_KEYS = ("configMapName", "configMapNamespace", "templatePath")
+_TEMPLATE = _record(
+    "primaryContainerName",
+    "trialParameters",
+    trialSpec={"type": "object", "x-kubernetes-preserve-unknown-fields": True},
+    configMap=_record(*_CONFIG_MAP_KEYS, **dict.fromkeys(_CONFIG_MAP_KEYS, _TEXT)),
+    trialParameters={
+        "type": "array",
+        "items": _record("name", "reference", name=_TEXT, reference=_TEXT, description=_TEXT),
+    },
+    primaryContainerName=_TEXT,
+    primaryPodLabels={"type": "object", "additionalProperties": _TEXT},
+    retain={"type": "boolean"},
+    successCondition=_TEXT,
+    failureCondition=_TEXT,
+)
+
+
+class Experiment(Run):
+    resource = Resource("kubeflow.org/v1beta1", "Experiment")
+
+    @classmethod
+    def spec_schema(cls) -> Obj:
+        return _record(
+            "trialTemplate",
+            **search_spec.FIELDS,
+            parallelTrialCount=_count(1),
+            maxTrialCount=_count(1),
+            maxFailedTrialCount=_count(0),
+            resumePolicy={"type": "string", "enum": ["Never", "LongRunning", "FromVolume"]},
+            trialTemplate=_TEMPLATE,
+        )
+
+    def with_defaults(self) -> "Experiment":
+        """With the defaults that Katib stores, which its SDKs read back."""
+        filled = Experiment({**self.obj, "spec": deepcopy(self.spec)})
+        search_spec.set_defaults(filled.spec)
+        filled.spec.setdefault("parallelTrialCount", self.parallelism)
+        filled.spec.setdefault("resumePolicy", "Never")
+        return filled
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective.read(self.spec["objective"])
+
+    @property
+    def template(self) -> Obj:
+        return self.spec.get("trialTemplate") or {}
+
+    @property
+    def max_trials(self) -> int | None:
+        return self.spec.get("maxTrialCount")
+
+    @property
+    def max_failures(self) -> int | None:
+        return self.spec.get("maxFailedTrialCount")
+
+    @property
+    def parallelism(self) -> int:
+        default = min(_DEFAULT_PARALLELISM, self.max_trials or _DEFAULT_PARALLELISM)
+        return int(self.spec.get("parallelTrialCount", default))
+
+    @property
+    def resumable(self) -> bool:
+        """Whether a larger budget starts it again once it has used up its own."""
+        return bool(self.spec.get("resumePolicy", "Never") != "Never")
+
+    @property
+    def best_trial(self) -> str | None:
+        name: str | None = dig(self.status, "currentOptimalTrial", "bestTrialName")
+        return name or None
+
+    @property
+    def best_parameters(self) -> dict[str, str]:
+        entries = dig(self.status, "currentOptimalTrial", "parameterAssignments", default=())
+        return {entry["name"]: entry["value"] for entry in entries}
+
+    @property
+    def best_score(self) -> float | None:
+        observation = dig(self.status, "currentOptimalTrial", "observation")
+        return self.objective.score(observation) if observation else None
+
+    @property
+    def active_trials(self) -> int:
+        return int(self.status.get("trialsPending", 0) + self.status.get("trialsRunning", 0))
+
+    def selector(self) -> dict[str, str]:
+        """Finds its Trials, and their jobs and pods."""
+        return {labels.EXPERIMENT: self.name}

@@ -1,0 +1,125 @@
+"""Where a trial's command meets a shell.
+
+Katib joins a container's command and arguments with spaces and hands them to `sh -c`. Some
+manifests lean on that, and others are broken by it. `unwrap` gives the first kind the same
+effect and leaves the rest alone. `quote_at` keeps a value intact inside a script.
+"""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+PLACEHOLDER = re.compile(r"\$\{trialParameters\.([^{}]*)\}")
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ash")
+_QUOTED = r"""(?:"[^"]*"|'[^']*')"""
+_QUOTED_WORD = re.compile(rf"(?:-[\w.-]+=|[\w.]+=)?{_QUOTED}")
+_SEVERAL_WORDS = re.compile(r"--?[\w.-]+\s+\S|\S+\s+(?:[^\s\"']+\s+)*--?[A-Za-z]")
+_OPERATOR = re.compile(r"(?:^|\s)(?:&&|\|\|?|;|&|\d?>>?\S*|<)(?:\s|$)|;$")
+_EXPANSION = re.compile(r"(?<!\$)\$(?:[A-Za-z_{]|\((?![A-Z_0-9]+\)))|`|^~/|^[\w./=-]*\*[\w./*-]*$")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_HERE_DOCUMENT = re.compile(r"""<<-?[ \t]*(['"\\]?)(\w+)['"]?""")
+
+
+def script_position(words: Sequence[str]) -> int | None:
+    """Which word a shell runs as its script, in a command such as `bash -ec SCRIPT`."""
+    among_options = False
+    for position, word in enumerate(words[:-1]):
+        if among_options and re.fullmatch(r"-[a-z]*c[a-z]*", word):
+            return position + 1
+        is_option = among_options and (word.startswith("-") or word == "pipefail")
+        among_options = is_option or PurePosixPath(word).name in _SHELLS
+    return None
+
+
+def unwrap(command: Sequence[str], args: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The command and arguments that do, with no wrapper, what they were written to do in one."""
+    words = [*command, *args]
+    if (position := script_position(words)) is not None:
+        script = words[position]
+        if len(words) == position + 1 or re.search(r"\$\{?[0-9@*]", script):
+            return list(command), list(args)
+        joined = [*words[:position], " ".join(words[position:])]
+        return joined[: len(command)], joined[len(command) :]
+
+    previous = ["", *words] if command else ["-", *words]
+    is_text = [_is_shell_text(word, before) for word, before in zip(words, previous, strict=False)]
+    texts = [_masked(word) for word, wanted in zip(words, is_text, strict=True) if wanted]
+    is_compound = any(map(_OPERATOR.search, texts)) or bool(words and _ASSIGNMENT.match(words[0]))
+    if command and (is_compound or any(map(_EXPANSION.search, texts))):
+        parts = (w if wanted else shlex.quote(w) for w, wanted in zip(words, is_text, strict=True))
+        # Replaced by the program, the shell cannot keep a SIGTERM from it.
+        return ["sh", "-c"], [("" if is_compound else "exec ") + " ".join(parts)]
+    split = [shlex.split(w) if wanted else [w] for w, wanted in zip(words, is_text, strict=True)]
+    return _flat(split[: len(command)]), _flat(split[len(command) :])
+
+
+def quote_at(before: str, value: str) -> str:
+    """`value`, written so that a shell which has read `before` takes it as plain text."""
+    context = _context_after(before)
+    if context == "'":
+        return value.replace("'", "'\\''")
+    if context in ('"', "<<"):
+        return re.sub(r'[\\$`"]' if context == '"' else r"[\\$`]", r"\\\g<0>", value)
+    if context == "#":
+        return " ".join(value.split())
+    return value if context == "<<'" else shlex.quote(value)
+
+
+def _is_shell_text(word: str, previous: str) -> bool:
+    """Whether a word makes sense only once a shell has read it."""
+    text = _masked(word)
+    try:
+        shlex.split(text)
+    except ValueError:
+        return False
+    if _QUOTED_WORD.fullmatch(text):
+        return True
+    if previous in ("-c", "-e"):  # a program, as in `python -c`
+        return False
+    if not previous:
+        return bool(re.search(r"[\s$=]", text))
+    return bool(_SEVERAL_WORDS.match(text) or _OPERATOR.search(text) or _EXPANSION.search(text))
+
+
+def _masked(word: str) -> str:
+    return PLACEHOLDER.sub("0", word)
+
+
+def _flat(groups: Sequence[Sequence[str]]) -> list[str]:
+    return [word for group in groups for word in group]
+
+
+def _context_after(script: str) -> str:
+    """What is open at the end of `script`: a quote, `#`, a here-document, or nothing."""
+    opened = [""]
+    awaited: re.Match[str] | None = None
+    position = 0
+    while position < len(script):
+        character, inside = script[position], opened[-1]
+        position += 1
+        if inside in ("'", "#"):
+            if character == ("'" if inside == "'" else "\n"):
+                opened.pop()
+        elif character == "\\":
+            position += 1
+        elif (inside, character) in (('"', '"'), ("(", ")"), ("`", "`")):
+            opened.pop()
+        elif _opens(script, position - 1, inside):
+            opened.append(character)
+        elif inside != '"' and script[position - 2 : position - 1] != "<":
+            awaited = _HERE_DOCUMENT.match(script, position - 1) or awaited
+        if awaited and character == "\n" and opened[-1] not in ("'", '"'):
+            end = re.compile(rf"^\t*{awaited[2]}\n", re.MULTILINE).search(script, position)
+            if not end:
+                return "<<'" if awaited[1] else "<<"
+            position, awaited = end.end(), None
+    return opened[-1]
+
+
+def _opens(script: str, position: int, inside: str) -> bool:
+    character, before = script[position], script[position - 1 : position]
+    if inside == '"':
+        return character == "`" or (before, character) == ("$", "(")
+    return character in "'\"(`" or (character == "#" and not before.strip())

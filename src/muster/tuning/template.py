@@ -1,0 +1,205 @@
+"""An Experiment's trial template, and the job that it becomes for one point of the search.
+
+Values go into strings that are already parsed, so none can change the manifest's shape.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+from muster.frameworks import labels as job_labels
+from muster.frameworks.containers import set_variables
+from muster.frameworks.registry import kind_of
+from muster.jobs import admission
+from muster.jobs.overrides import literal
+from muster.manifest.document import Document
+from muster.manifest.problems import FieldPath, Problem
+from muster.manifest.scalars import resolve
+from muster.objects import Obj, annotations_of, dig, labels_of, merge_patch, named
+from muster.tuning import conditions, labels, shell
+from muster.tuning.experiment import Experiment
+from muster.tuning.shell import PLACEHOLDER
+
+_SELF_REFERENCE = re.compile(r"\$\{trialSpec\.(\w+)(?:\[(.+)\])?\}")
+_INHERITED = (
+    job_labels.LOCAL_RUN,
+    job_labels.SUBMITTED_FROM,
+    job_labels.RESTART,
+    job_labels.HANG_TIMEOUT,
+)
+# For kinds whose schema we do not know.
+_COUNTS = ("replicas", "numNodes", "parallelism", "completions")
+_TRAIN_JOB_PODS = {
+    "jobset.sigs.k8s.io/replicatedjob-name": "node",
+    "batch.kubernetes.io/job-completion-index": "0",
+}
+
+
+def normalise(document: Document) -> tuple[Obj, list[Problem]]:
+    """A template in the form that a server accepts, placeholders aside, and its shape's faults."""
+    if kind_of(document.obj) is None:
+        return document.obj, []
+    job, problems = admission.parse(document)
+    faults = []
+    for problem in problems:
+        *parents, last = problem.path
+        written, holder = dig(document.obj, *problem.path), dig(job.obj, *parents)
+        if isinstance(written, str) and PLACEHOLDER.search(written) and isinstance(holder, dict):
+            holder[last] = written
+        else:
+            faults.append(problem)
+    if not job.obj["metadata"]:
+        del job.obj["metadata"]
+    return job.obj, faults
+
+
+def default_rules(template: Obj) -> Obj:
+    """The conditions and primary pods that go with the template's kind, where it is known."""
+    kind = kind_of(template)
+    failure = {"failureCondition": conditions.for_type("Failed")}
+    if kind and not kind.native:
+        master = {"primaryPodLabels": {job_labels.JOB_ROLE: "master"}}
+        return {"successCondition": conditions.for_type("Succeeded"), **failure, **master}
+    complete = {"successCondition": conditions.for_type("Complete"), **failure}
+    if template.get("kind") == "TrainJob":
+        return {**complete, "primaryPodLabels": _TRAIN_JOB_PODS}
+    return complete if kind else {}
+
+
+def pod_templates(obj: Any) -> Iterator[Obj]:
+    """Whatever in a job of any kind has the shape of a pod."""
+    return (each for each in _mappings(obj) if isinstance(dig(each, "spec", "containers"), list))
+
+
+def strings_in(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from strings_in(step, (*path, step))
+            yield from strings_in(item, (*path, step))
+
+
+class Template:
+    def __init__(self, experiment: Experiment, written: Obj) -> None:
+        """`written` is the `trialSpec`, or what a ConfigMap holds in its place."""
+        self._experiment = experiment
+        self._job = deepcopy(normalise(Document(written, ""))[0])
+        self.rules: Obj = {**default_rules(written), **experiment.template}
+        for container in filter(_runs_a_command, _mappings(self._job)):
+            if container.get("name") == self.rules["primaryContainerName"]:
+                _unwrap(container)
+        if not self.rules.get("retain") and (kind := kind_of(written)):
+            # The Trial deletes the job, once it has read the outcome.
+            dig(self._job, *kind.policy_path, default={}).pop("ttlSecondsAfterFinished", None)
+        self._typed = set(_typed_paths(self._job))
+
+    def render(self, name: str, assignments: Mapping[str, str]) -> Obj:
+        """The job of the trial called `name`."""
+        experiment = self._experiment
+        values = {
+            entry["name"]: self.value_of(entry["reference"], name, assignments) or ""
+            for entry in self.rules["trialParameters"]
+        }
+        ours = {**experiment.selector(), labels.TRIAL: name}
+        inherited = {k: v for k, v in annotations_of(experiment.obj).items() if k in _INHERITED}
+        job: Obj = self._fill(self._job, values, ())
+        job["metadata"] = {
+            **job.get("metadata", {}),
+            "name": name,
+            "namespace": experiment.namespace,
+            "labels": {**labels_of(job), **ours},
+            "annotations": {**inherited, **annotations_of(job)},
+        }
+        for pod in pod_templates(job):
+            pod["metadata"] = merge_patch(pod.get("metadata"), {"labels": ours})
+            if primary := named(pod["spec"]["containers"], self.rules["primaryContainerName"]):
+                set_variables(primary, {"KATIB_TRIAL_NAME": name})
+        return job
+
+    def value_of(self, reference: str, name: str, assignments: Mapping[str, str]) -> str | None:
+        """What a trial parameter refers to; None if there is no such thing."""
+        if not (found := _SELF_REFERENCE.fullmatch(reference)):
+            return assignments.get(reference)
+        if found[2]:
+            tables = {"Labels": labels_of(self._job), "Annotations": annotations_of(self._job)}
+            return tables.get(found[1], {}).get(found[2])
+        facts = {
+            "Name": name,
+            "Namespace": self._experiment.namespace,
+            "Kind": self._job["kind"],
+            "APIVersion": self._job["apiVersion"],
+        }
+        return facts.get(found[1])
+
+    def _fill(self, node: Any, values: Mapping[str, str], path: FieldPath) -> Any:
+        if isinstance(node, list):
+            return [self._fill(item, values, (*path, i)) for i, item in enumerate(node)]
+        if isinstance(node, dict):
+            filled = {
+                _substitute(key, values): self._fill(item, values, (*path, key))
+                for key, item in node.items()
+            }
+            return filled | _filled_command(node, values) if _runs_a_command(node) else filled
+        if not isinstance(node, str):
+            return node
+        if path in self._typed:
+            return resolve(_substitute(node, values))
+        return _substitute(node, values, expanded=path[-3::2] == ("env", "value"))
+
+
+def _typed_paths(template: Obj) -> Iterator[FieldPath]:
+    """Where a placeholder stands for a number or a boolean, as in `replicas`."""
+    if kind_of(template):
+        problems = admission.parse(Document(template, ""))[1]
+        yield from (problem.path for problem in problems if problem.message.startswith("must be"))
+    else:
+        yield from (path for path, _ in strings_in(template) if path[-1] in _COUNTS)
+
+
+def _mappings(value: Any) -> Iterator[Obj]:
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for item in list(value.values() if isinstance(value, dict) else value):
+            yield from _mappings(item)
+
+
+def _runs_a_command(node: Obj) -> bool:
+    parts = [node[key] for key in ("command", "args") if key in node]
+    return bool(parts) and all(
+        isinstance(part, list) and all(isinstance(word, str) for word in part) for part in parts
+    )
+
+
+def _unwrap(container: Obj) -> None:
+    parts = shell.unwrap(container.pop("command", ()), container.pop("args", ()))
+    container.update({key: w for key, w in zip(("command", "args"), parts, strict=True) if w})
+
+
+def _filled_command(container: Obj, values: Mapping[str, str]) -> Obj:
+    command = container.get("command", [])
+    words = [*command, *container.get("args", ())]
+    script = shell.script_position(words)
+    filled = [
+        _substitute(word, values, expanded=True, script=position == script)
+        for position, word in enumerate(words)
+    ]
+    parts = {"command": filled[: len(command)], "args": filled[len(command) :]}
+    return {key: part for key, part in parts.items() if key in container}
+
+
+def _substitute(
+    text: str, values: Mapping[str, str], *, expanded: bool = False, script: bool = False
+) -> str:
+    """`expanded` is for the fields in which Kubernetes replaces `$(NAME)`."""
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] not in values:
+            return found[0]
+        plain = values[found[1]]
+        quoted = shell.quote_at(text[: found.start()], plain) if script else plain
+        return literal(quoted) if expanded else quoted
+
+    return PLACEHOLDER.sub(value, text)

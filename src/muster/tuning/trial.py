@@ -1,0 +1,106 @@
+"""A typed view of one Katib Trial: one point of the search, and what came of it."""
+
+from enum import StrEnum
+from functools import cached_property
+
+from muster.frameworks.run import Run
+from muster.jobs.status import Status
+from muster.objects import Obj, annotations_of, has_labels, holds, labels_of
+from muster.resources import Resource
+from muster.tuning import labels
+from muster.tuning.collector import Collector
+from muster.tuning.objective import Objective
+
+
+class TrialState(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    KILLED = "Killed"
+    EARLY_STOPPED = "EarlyStopped"
+    METRICS_UNAVAILABLE = "MetricsUnavailable"
+
+
+ACTIVE = (TrialState.PENDING, TrialState.RUNNING)
+SCORED = (TrialState.SUCCEEDED, TrialState.EARLY_STOPPED)
+FAILURES = (TrialState.FAILED, TrialState.METRICS_UNAVAILABLE)
+
+
+class Trial(Run):
+    resource = Resource("kubeflow.org/v1beta1", "Trial")
+
+    @classmethod
+    def spec_schema(cls) -> Obj:
+        return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+    @property
+    def number(self) -> int | None:
+        """Its place in the search, from 0. Katib's own Trials have none."""
+        number = annotations_of(self.obj).get(labels.NUMBER, "")
+        return int(number) if number.isdecimal() else None
+
+    @property
+    def experiment_name(self) -> str:
+        return labels_of(self.obj).get(labels.EXPERIMENT, "")
+
+    @property
+    def assignments(self) -> dict[str, str]:
+        return {each["name"]: each["value"] for each in self.spec.get("parameterAssignments", ())}
+
+    @property
+    def run_spec(self) -> Obj:
+        """The job, which has the Trial's name."""
+        return self.spec.get("runSpec") or {}
+
+    @property
+    def job_uid(self) -> str:
+        """Finds the logs that are kept on this machine, once the job itself is deleted."""
+        return annotations_of(self.obj).get(labels.JOB_UID, "")
+
+    @property
+    def retains_job(self) -> bool:
+        return bool(self.spec.get("retainRun"))
+
+    @property
+    def primary_container(self) -> str:
+        return str(self.spec.get("primaryContainerName", ""))
+
+    def is_primary(self, pod: Obj) -> bool:
+        """Whether metrics are read from a pod of its job."""
+        return has_labels(pod, self.spec.get("primaryPodLabels") or {})
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective.read(self.spec["objective"])
+
+    @cached_property
+    def collector(self) -> Collector:
+        return Collector.read(self.spec.get("metricsCollector"))
+
+    @cached_property
+    def state(self) -> TrialState:
+        # Katib leaves a stopped Trial Running as well, so endings come first.
+        held = (state for state in reversed(TrialState) if holds(self.obj, state))
+        return next(held, TrialState.PENDING)
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ACTIVE
+
+    @property
+    def observation(self) -> Obj:
+        return self.status.get("observation") or {}
+
+    @cached_property
+    def score(self) -> float | None:
+        """What it counts for in the search."""
+        return self.objective.score(self.observation) if self.state in SCORED else None
+
+    @property
+    def cause(self) -> str:
+        """Why it is waiting, or why it ended without success."""
+        if not self.finished:
+            return Status(self).stall
+        succeeded = self.state is TrialState.SUCCEEDED
+        return "" if succeeded else str(self.status["conditions"][-1].get("message", ""))
