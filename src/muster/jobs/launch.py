@@ -66,13 +66,14 @@ def _may_launch(draft: Draft, existing: _Existing) -> bool:
 
 
 def _next_to_start(draft: Draft) -> list[Replica]:
-    job, current = draft.job, draft.current
-    taken = {member.replica for member in draft.seen.members} | draft.done
+    job, current, done = draft.job, draft.current, draft.done
+    taken = {member.replica for member in draft.seen.members} | done
+    # A peer that has exited will never be ready, and waiting for it would hide the mistake.
+    prepared = done | {replica for replica, member in current.items() if member.ready}
     startable = [
         replica
         for replica in job.replicas
-        if replica not in taken
-        and all(peer in current and current[peer].ready for peer in job.waits_for(replica))
+        if replica not in taken and prepared.issuperset(job.waits_for(replica))
     ]
     busy = sum(member.phase in (Phase.PENDING, Phase.RUNNING) for member in current.values())
     return startable[: max(0, job.concurrency - busy)]

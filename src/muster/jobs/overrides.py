@@ -9,6 +9,7 @@ from muster.errors import InvalidInput
 from muster.frameworks import labels
 from muster.frameworks.containers import GPU, all_containers, set_variables
 from muster.frameworks.job import Job
+from muster.frameworks.replicas import Role
 from muster.objects import Obj
 
 UNSET_IMAGE = "localhost/no-image-given"
@@ -54,12 +55,14 @@ def literal(text: str) -> str:
 def override(job: Job, wishes: Overrides) -> Job:
     kind = type(job)
     job = kind(deepcopy(job.obj) if wishes.workers is None else job.with_workers(wishes.workers))
+    if wishes.gpus is not None:
+        job = kind(job.sized_for_gpus(wishes.gpus))
     if wishes.queue:
         job.obj["metadata"].setdefault("labels", {})[labels.QUEUE] = wishes.queue
     for role in job.roles.values():
         if pod_spec := role.template.get("spec"):
             _place(pod_spec, wishes)
-            _equip(job, pod_spec, wishes)
+            _equip(job, role, wishes)
             if job.trains(role.name):
                 _resize(job.main_container(pod_spec), wishes)
     if wishes.processes is None:
@@ -84,14 +87,15 @@ def _place(pod_spec: Obj, wishes: Overrides) -> None:
                 pod_spec[key].append(dict(entry))
 
 
-def _equip(job: Job, pod_spec: Obj, wishes: Overrides) -> None:
+def _equip(job: Job, role: Role, wishes: Overrides) -> None:
+    pod_spec = role.template["spec"]
     main = job.main_container(pod_spec)
     if wishes.image:
         replaced = main.get("image")
         for container in all_containers(pod_spec):
             if container is main or container.get("image") == replaced:
                 container["image"] = wishes.image
-    if wishes.entrypoint:
+    if wishes.entrypoint and not job.idles(role.name):
         main["command"] = [literal(word) for word in wishes.entrypoint]
     variables: dict[str, str | Obj] = {k: literal(v) for k, v in wishes.variables.items()}
     for name in wishes.secrets:

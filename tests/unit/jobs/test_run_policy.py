@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from muster.backends.home import Home
 from muster.backends.local.site import LocalSite
 from muster.jobs.members import Member
 from tests.support.manifests import pytorch_job, tf_job
@@ -90,8 +91,8 @@ def test_clean_pod_policy_after_a_failure(policy, kept, halted):
     assert stopped(world) == halted
 
 
-def test_on_one_machine_even_clean_pod_policy_none_stops_the_survivors():
-    site = LocalSite()
+def test_on_one_machine_even_clean_pod_policy_none_stops_the_survivors(tmp_path):
+    site = LocalSite(Home(tmp_path))
     world = World(pytorch_job(policy={"cleanPodPolicy": "None"}), site=site).run()
     site.release()
     assert stopped(world.exit("worker-0", 1).settle()) == ["master-0"]

@@ -15,7 +15,7 @@ from muster.backends.archive import Archive, chunks, read_tail, seek_tail
 from muster.backends.home import Home
 from muster.backends.interface import Change, Fields, Output, Snapshot
 from muster.backends.local.bell import Bell
-from muster.backends.local.process import standalone
+from muster.backends.local.process import door, entrance
 from muster.backends.local.store import Query, Store
 from muster.objects import Labels, Obj, dig, name_of, named, owners_of, uid_of
 from muster.resources import Resource
@@ -109,14 +109,15 @@ class LocalBackend:
         return datetime.fromtimestamp(stat.st_mtime, UTC) if stat and stat.st_size else None
 
     async def attach(self, pod: Obj, container: str, command: Sequence[str]) -> int:
+        socket = self._door(pod, container)
         if terminal.is_interactive():
-            return await _run_on_terminal(self._entry(pod, container, command, "--terminal"))
-        entry = self._entry(pod, container, command)
-        return await _wait(await asyncio.create_subprocess_exec(*entry))
+            return await _run_on_terminal([*entrance(socket, terminal=True), *command])
+        return await _wait(await asyncio.create_subprocess_exec(*entrance(socket), *command))
 
     async def capture(self, pod: Obj, container: str, command: Sequence[str]) -> Output:
         process = await asyncio.create_subprocess_exec(
-            *self._entry(pod, container, command),
+            *entrance(self._door(pod, container)),
+            *command,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
@@ -125,9 +126,8 @@ class LocalBackend:
         code, text = await asyncio.gather(_wait(process), process.stdout.read())
         return Output(code, text.decode(errors="replace"))
 
-    def _entry(self, pod: Obj, container: str, command: Sequence[str], *flags: str) -> list[str]:
-        socket = self.home.pod(_job_uid(pod), name_of(pod)) / f"{container}.sock"
-        return [*standalone("enter.py"), *flags, str(socket), *command]
+    def _door(self, pod: Obj, container: str) -> Path:
+        return door(self.home.pod(_job_uid(pod), name_of(pod)), container)
 
     def _log_path(self, pod: Obj, container: str) -> Path | None:
         return Archive(self.home, _job_uid(pod)).find(uid_of(pod), container)

@@ -8,7 +8,7 @@ from muster.backends import clock
 from muster.backends.archive import Archive, LogName
 from muster.backends.local.bell import Bell
 from muster.backends.local.launcher import Launcher
-from muster.backends.local.process import START_ERROR, CannotStart, Container
+from muster.backends.local.process import START_ERROR, CannotStart, Container, door
 from muster.backends.local.site import LOOPBACK
 from muster.backends.local.sources import NODE_NAME
 from muster.backends.local.store import DEFAULT_GRACE_SECONDS, Store
@@ -106,7 +106,7 @@ class PodRun:
         with self._archive.create(LogName.of(self.member, name)) as log:
             try:
                 launch = self.launcher.prepare(container, devices)
-                await process.start(launch, log, self.launcher.folder / f"{name}.sock")
+                await process.start(launch, log, door(self.launcher.folder, name))
             except (CannotStart, OSError) as error:
                 self._states[name] = {"running": {"startedAt": started}}
                 self._end(name, START_ERROR, reason="StartError", message=str(error))

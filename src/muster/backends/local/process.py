@@ -13,9 +13,19 @@ from typing import BinaryIO, NamedTuple
 START_ERROR = 128
 
 
-def standalone(script: str) -> list[str]:
+def _standalone(script: str) -> list[str]:
     """The command for one of our scripts, deaf to the user's Python settings and quick to start."""
     return [sys.executable, "-I", "-S", str(Path(__file__).with_name(script))]
+
+
+def door(pod_folder: Path, container: str) -> Path:
+    """The socket on which a container's guardian takes requests."""
+    return pod_folder / f"{container}.sock"
+
+
+def entrance(socket: Path, *, terminal: bool = False) -> list[str]:
+    """The words to put before a command, to run it in the container behind that door."""
+    return [*_standalone("enter.py"), *(["--terminal"] if terminal else []), str(socket)]
 
 
 class Launch(NamedTuple):
@@ -41,7 +51,7 @@ class Container:
         # dies of SIGTERM without passing it on, is never signalled.
         self._guardian = await asyncio.create_subprocess_exec(
             *launch.sandbox,
-            *standalone("guardian.py"),
+            *_standalone("guardian.py"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=log,

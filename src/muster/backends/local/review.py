@@ -44,8 +44,10 @@ def _containers(job: Job, role: Role, options: RunOptions) -> Iterator[Problem]:
     for group in ("initContainers", "containers"):
         for position, container in enumerate(spec.get(group) or ()):
             path = (*role.pod_path, group, position)
-            if not container.get("command") and not _is_program(container.get("args"), options):
-                yield _no_entrypoint(path, is_main=container is job.main_container(spec))
+            is_main = container is job.main_container(spec)
+            runnable = container.get("command") or _is_program(container.get("args"), options)
+            if not runnable and not (is_main and job.idles(role.name)):
+                yield _no_entrypoint(path, is_main=is_main)
             for field in _NOT_RUN:
                 if field in container:
                     message = f"a local run does not run a {field}"

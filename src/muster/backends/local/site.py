@@ -3,7 +3,10 @@
 import random
 import socket
 from contextlib import suppress
+from pathlib import Path
 
+from muster.backends.home import Home
+from muster.backends.local.process import door, entrance
 from muster.errors import Unavailable
 from muster.frameworks.job import Job
 from muster.frameworks.replicas import Address, Replica
@@ -18,13 +21,21 @@ _TRIES = 1000
 class LocalSite:
     shares_host = True
 
-    def __init__(self) -> None:
+    def __init__(self, home: Home | None = None) -> None:
+        self._home = home or Home.open()
         self._reservations: dict[Replica, socket.socket] = {}
 
     def address(self, job: Job, replica: Replica, *, qualified: bool = False) -> Address:
         if replica not in self._reservations:
             self._reservations[replica] = _reserve_port()
         return Address(*self._reservations[replica].getsockname())
+
+    def entrance(self, job: Job, replica: Replica) -> list[str]:
+        folder = Path(self.scratch(job, replica))
+        return entrance(door(folder, job.container_of(replica.role)["name"]))
+
+    def scratch(self, job: Job, replica: Replica) -> str:
+        return str(self._home.pod(job.uid, job.pod_name(replica)))
 
     def release(self) -> None:
         """Give up every port, so that the next gang meets no socket that is still closing."""
