@@ -1,0 +1,128 @@
+"""What is known of a cluster's capacity, and what a run asks of it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from muster.diagnosis.findings import Finding
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.frameworks.registry import kind_of
+from muster.frameworks.replicas import Replica, Role
+from muster.frameworks.site import ClusterSite
+from muster.jobs.children import make_pod
+from muster.jobs.plan import Settings
+from muster.manifest.problems import FieldPath
+from muster.objects import Obj, annotations_of, dig, labels_of, name_of, namespace_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterFacts:
+    nodes: Sequence[Obj] | None = None
+    """None where they could not be read."""
+    pods: Sequence[Obj] = ()
+    """Those of every namespace that could be read."""
+    quotas: Sequence[Obj] = ()
+    """Those of the run's namespace."""
+    autoscaler: str = ""
+    """Why nodes may yet appear, as a clause: `Karpenter may add nodes`."""
+    unread: Mapping[str, str] = field(default_factory=dict)
+    """What could not be checked, and why."""
+
+
+class Demand(NamedTuple):
+    """Pods that are all alike."""
+
+    name: str
+    """The role, or the name of a lone pod."""
+    pod: Obj
+    wanted: int
+    """How many have no node yet."""
+    where: str
+    placed: int = 0
+    pod_path: FieldPath = ("spec",)
+    role_path: FieldPath | None = None
+    """The object whose `replicas` may be changed, if there is one."""
+
+    @classmethod
+    def of(cls, job: Job, role: Role, pod: Obj, wanted: int, where: str, placed: int = 0) -> Self:
+        resizable = not job.native and not job.scalable
+        role_path = role.path if resizable else None
+        return cls(role.name, pod, wanted, where, placed, role.pod_path, role_path)
+
+
+class Gang(NamedTuple):
+    demands: Sequence[Demand]
+    members: frozenset[str] = frozenset()
+    """The run's pods that exist already, as `namespace/name`."""
+    submitter: str = ""
+    """The pod that submitted the run and waits for it, as `namespace/name`."""
+    queue: str = ""
+
+    @classmethod
+    def live(cls, run: Obj, pods: Iterable[Obj]) -> Self:
+        """The pods that wait for a node. `run` is their job, or a lone pod itself."""
+        job = kind(run) if (kind := kind_of(run)) else None
+        roles = defaultdict(list)
+        for pod in filter(is_alive, pods):
+            replica = job.replica_of(pod) if job else None
+            roles[replica.role if replica else "Worker"].append(pod)
+        demands = []
+        for name, alike in roles.items():
+            if waiting := [pod for pod in alike if not pod["spec"].get("nodeName")]:
+                pod, count = waiting[0], len(waiting)
+                where, placed = f"pod/{name_of(pod)}", len(alike) - count
+                demands.append(
+                    Demand.of(job, job.roles[name], pod, count, where, placed)
+                    if job and name in job.roles
+                    else Demand(name_of(pod), pod, count, where, placed)
+                )
+        members = frozenset(full_name(pod) for alike in roles.values() for pod in alike)
+        return cls(demands, members, *_circumstances(run))
+
+    @classmethod
+    def planned(
+        cls, job: Job, where: Callable[[FieldPath], str], pods: Mapping[str, Obj] | None = None
+    ) -> Self:
+        """The fewest pods that the job can run with. `pods` has a dry run's, by role."""
+        demands, spare = [], len(job.replicas) - job.quorum
+        for role in reversed(job.roles.values()):
+            needed = max(role.size - spare, min(role.size, 1))
+            spare -= role.size - needed
+            if needed:
+                pod = (pods or {}).get(role.name) or sample_pod(job, role)
+                demands.append(Demand.of(job, role, pod, needed, where(role.pod_path)))
+        return cls(demands[::-1], frozenset(), *_circumstances(job.obj))
+
+
+def sample_pod(job: Job, role: Role) -> Obj:
+    """The role's first pod, as an operator would make it."""
+    return make_pod(job, Replica(role.name, 0), Settings(site=ClusterSite()))
+
+
+def _circumstances(run: Obj) -> tuple[str, str]:
+    return annotations_of(run).get(labels.SUBMITTED_FROM, ""), labels_of(run).get(labels.QUEUE, "")
+
+
+def full_name(obj: Obj) -> str:
+    return f"{namespace_of(obj)}/{name_of(obj)}"
+
+
+def is_alive(pod: Obj) -> bool:
+    return dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+
+
+def not_checked(unread: Mapping[str, str]) -> list[Finding]:
+    """One note for everything that could not be read."""
+    if not unread:
+        return []
+    return [
+        Finding(
+            code="not-checked",
+            severity="note",
+            where="cluster",
+            message=f"not checked: {'; '.join(unread)}",
+            evidence=tuple(dict.fromkeys(unread.values())),
+        )
+    ]
