@@ -15,10 +15,17 @@ def _version(obj: Obj) -> int:
 
 
 class Cache:
-    def __init__(self, key_of: Callable[[Obj], Key], on_change: Callable[[Key], None]) -> None:
+    def __init__(
+        self,
+        key_of: Callable[[Obj], Key],
+        on_change: Callable[[Key], None],
+        *,
+        admits: Callable[[Obj], bool] = lambda obj: True,
+    ) -> None:
         self.synced = asyncio.Event()
         self._key_of = key_of
         self._on_change = on_change
+        self._admits = admits
         self._groups: dict[Key, dict[str, Obj]] = {}
         self._keys: dict[str, Key] = {}
         self._watched_to = 0
@@ -57,6 +64,8 @@ class Cache:
         self.synced.set()
 
     def _put(self, obj: Obj) -> None:
+        if not self._admits(obj):
+            return
         uid, key = uid_of(obj), self._key_of(obj)
         if uid in self._keys:
             known = self._groups[self._keys[uid]][uid]

@@ -39,7 +39,7 @@ class Controller:
     ) -> None:
         """`on_state` hears of each state that a job enters, and of its deletion."""
         # With one job in view there is no burst to wait out, and no other job to protect.
-        serves_many = scope.only is None
+        serves_many = scope.only is None and scope.selector is None
         self._backend = backend
         self._settings = settings
         self._on_state = on_state

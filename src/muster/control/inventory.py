@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from muster.backends.interface import Backend
 from muster.control.cache import Cache, Key
+from muster.control.watching import watch_when_served
 from muster.frameworks import labels
 from muster.frameworks.job import Job
+from muster.frameworks.registry import kind_of
 from muster.objects import Labels, Obj, labels_of, name_of, namespace_of
 from muster.resources import Resource
 
@@ -20,6 +23,8 @@ class Scope:
     namespaces: Sequence[str | None] = (None,)
     only: Job | None = None
     """The one job of a local run, and not a later one of its name."""
+    selector: Labels | None = None
+    """Only the jobs with these labels: the trials of one local search."""
 
 
 def key_of_job(obj: Obj) -> Key:
@@ -30,26 +35,34 @@ def _key_of_owned(obj: Obj) -> Key:
     return namespace_of(obj), labels_of(obj).get(labels.JOB_NAME, "")
 
 
+def _written_as(resource: Resource, obj: Obj) -> bool:
+    """A kind with two versions shows each job in both, and it is run in the one it came in."""
+    kind = kind_of(obj)
+    return kind is not None and kind.resource == resource
+
+
 class Inventory:
     def __init__(self, backend: Backend, scope: Scope, on_change: Callable[[Key], None]) -> None:
         self._backend = backend
         self._scope = scope
         self._jobs = {
-            each: Cache(key_of_job, on_change) for each in product(scope.jobs, scope.namespaces)
+            (kind, namespace): Cache(key_of_job, on_change, admits=partial(_written_as, kind))
+            for kind, namespace in product(scope.jobs, scope.namespaces)
         }
         self._owned = {
             each: Cache(_key_of_owned, on_change) for each in product(scope.owned, scope.namespaces)
         }
 
     async def run(self) -> None:
-        only = self._scope.only
+        only, selector = self._scope.only, self._scope.selector
         fields = {"metadata.uid": only.uid} if only else None
         ours: Labels = {labels.OPERATOR: None, labels.JOB_NAME: only.name if only else None}
+        watch = partial(watch_when_served, self._backend)
         async with asyncio.TaskGroup() as tasks:
             for where, cache in self._jobs.items():
-                tasks.create_task(cache.follow(self._backend.watch(*where, fields=fields)))
+                tasks.create_task(cache.follow(watch(*where, labels=selector, fields=fields)))
             for where, cache in self._owned.items():
-                tasks.create_task(cache.follow(self._backend.watch(*where, labels=ours)))
+                tasks.create_task(cache.follow(watch(*where, labels=ours)))
 
     async def synced(self) -> None:
         for cache in (*self._jobs.values(), *self._owned.values()):

@@ -9,7 +9,7 @@ from muster.backends import clock
 from muster.backends.interface import Backend
 from muster.control.throttle import Throttle
 from muster.errors import MusterError
-from muster.frameworks.job import Job
+from muster.frameworks.run import Run
 from muster.jobs.plan import Event
 from muster.objects import Obj, owner_reference
 from muster.resources import EVENT
@@ -27,14 +27,14 @@ class Recorder:
         self._throttle = throttle
         self._backlog: asyncio.Queue[Obj] = asyncio.Queue(_BACKLOG)
 
-    def record(self, job: Job, event: Event) -> None:
-        context = {"job": f"{job.namespace}/{job.name}", "kind": job.kind, "reason": event.reason}
+    def record(self, run: Run, event: Event) -> None:
+        context = {"job": f"{run.namespace}/{run.name}", "kind": run.kind, "reason": event.reason}
         log.info("%s", event.message, extra=context)
         now = timestamp(clock.now())
-        subject = {**owner_reference(job.obj, controller=False), "namespace": job.namespace}
+        subject = {**owner_reference(run.obj, controller=False), "namespace": run.namespace}
         obj = EVENT.new(
-            f"{job.name[:200]}.{time.time_ns():x}",
-            job.namespace,
+            f"{run.name[:200]}.{time.time_ns():x}",
+            run.namespace,
             involvedObject=subject,
             type=event.type,
             reason=event.reason,

@@ -1,0 +1,1 @@
+"""The long-running process that serves a cluster's jobs."""

@@ -1,0 +1,149 @@
+"""Leader election on a Lease, by the rules that Kubernetes' own controllers follow.
+
+A candidate times the Lease on its own clock, from when it last saw it change, so the machines'
+clocks need not agree. The leader stops work well before any candidate could take its place.
+"""
+
+import asyncio
+import logging
+import math
+import secrets
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import timedelta
+
+from muster.backends import clock
+from muster.backends.interface import Backend
+from muster.errors import AlreadyExists, Conflict, MusterError, NotFound
+from muster.objects import Obj, dig
+from muster.resources import LEASE
+from muster.times import timestamp
+
+_TRIES_PER_TERM = 7
+_RELEASE_SECONDS = 3
+
+log = logging.getLogger(__name__)
+
+
+class Election:
+    def __init__(self, backend: Backend, namespace: str, name: str, term: timedelta) -> None:
+        self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self.leading = False
+        self.in_touch = False
+        """Whether the latest attempt on the Lease got an answer."""
+        self._backend = backend
+        self._namespace = namespace
+        self._name = name
+        self._term = math.ceil(term.total_seconds())
+        self._pause = self._term / _TRIES_PER_TERM
+        self._grip = self._term * 2 / 3
+        self._seen: Obj | None = None
+        self._seen_since = 0.0
+
+    async def run(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Do `work` whenever this process leads, and cancel it whenever it may no longer."""
+        try:
+            while True:
+                elected_at = await self._campaign()
+                log.info("became the leader", extra={"identity": self.identity})
+                async with asyncio.TaskGroup() as tasks:
+                    self.leading = True
+                    working = tasks.create_task(work())
+                    await self._hold(elected_at)
+                    working.cancel()
+                self.leading = False
+                log.warning("stopped work: the Lease was not renewed in time")
+        finally:
+            self.leading = False
+            await self._release()
+
+    async def _campaign(self) -> float:
+        while True:
+            began = time.monotonic()
+            if await self._try_to_claim():
+                return began
+            await asyncio.sleep(self._pause)
+
+    async def _hold(self, renewed_at: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(renewed_at + self._grip) as deadline:
+                while _holder(self._seen) == self.identity:
+                    await asyncio.sleep(self._pause)
+                    began = time.monotonic()
+                    if await self._try_to_claim():
+                        deadline.reschedule(began + self._grip)
+
+    async def _try_to_claim(self) -> bool:
+        try:
+            claimed = await self._claim()
+        except (Conflict, AlreadyExists):
+            claimed = False
+        except MusterError as error:
+            if self._seen is None:
+                raise  # at the start, this is a wrong setting more often than an outage
+            log.warning("cannot reach the Lease: %s", error)
+            self.in_touch = False
+            return False
+        self.in_touch = True
+        return claimed
+
+    async def _claim(self) -> bool:
+        try:
+            lease = await self._backend.get(LEASE, self._namespace, self._name)
+        except NotFound:
+            # Whoever held a Lease that was deleted may still be at work.
+            if not self._is_free():
+                return False
+            new = LEASE.new(self._name, self._namespace, spec=self._terms(None))
+            self._observe(await self._backend.create(new))
+            return True
+        self._observe(lease)
+        if not self._is_free():
+            return False
+        self._observe(await self._amend(lease, self._terms(lease)))
+        return True
+
+    def _observe(self, lease: Obj) -> None:
+        if _holder(lease) not in (_holder(self._seen), self.identity, ""):
+            log.info("standing by", extra={"leader": _holder(lease)})
+        if self._seen is None or lease.get("spec") != self._seen.get("spec"):
+            self._seen_since = time.monotonic()
+        self._seen = lease
+
+    def _is_free(self) -> bool:
+        term = dig(self._seen, "spec", "leaseDurationSeconds", default=self._term)
+        expired: bool = time.monotonic() > self._seen_since + term
+        return expired or _holder(self._seen) in ("", self.identity)
+
+    def _terms(self, lease: Obj | None) -> Obj:
+        now = timestamp(clock.now(), precise=True)
+        terms = {
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": self._term,
+            "renewTime": now,
+        }
+        if _holder(lease) != self.identity:
+            changes = dig(lease, "spec", "leaseTransitions", default=-1) + 1
+            terms |= {"acquireTime": now, "leaseTransitions": changes}
+        return terms
+
+    async def _amend(self, lease: Obj, spec: Obj) -> Obj:
+        guard = {"resourceVersion": lease["metadata"]["resourceVersion"]}
+        return await self._backend.patch(lease, {"metadata": guard, "spec": spec})
+
+    async def _release(self) -> None:
+        """Spare the next leader the wait. If this fails, the Lease runs out by itself."""
+        if _holder(self._seen) != self.identity:
+            return
+        with suppress(MusterError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_SECONDS):
+                lease = await self._backend.get(LEASE, self._namespace, self._name)
+                if _holder(lease) == self.identity:
+                    await self._amend(lease, {"holderIdentity": None})
+                    log.info("released the Lease")
+
+
+def _holder(lease: Obj | None) -> str:
+    return str(dig(lease, "spec", "holderIdentity", default=""))

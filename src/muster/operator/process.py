@@ -1,0 +1,128 @@
+"""The operator: the controllers, run for as long as this process holds the Lease."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from muster import __version__
+from muster.backends.kubernetes.backend import KubernetesBackend
+from muster.backends.kubernetes.ssh_keys import make_ssh_key
+from muster.control.controller import Controller
+from muster.control.inventory import Scope
+from muster.errors import MusterError
+from muster.frameworks.registry import KINDS
+from muster.frameworks.site import ClusterSite
+from muster.jobs.plan import Settings
+from muster.jobs.pod_groups import group_resource
+from muster.operator import endpoints
+from muster.operator.election import Election
+from muster.operator.metrics import Metrics
+from muster.resources import (
+    AUTOSCALER,
+    CONFIG_MAP,
+    POD,
+    ROLE,
+    ROLE_BINDING,
+    SERVICE,
+    SERVICE_ACCOUNT,
+)
+
+_LOG_GRACE = timedelta(seconds=2)
+# Not Secrets, which the operator may create and may not read.
+_OWNED = (POD, SERVICE, CONFIG_MAP, AUTOSCALER, SERVICE_ACCOUNT, ROLE, ROLE_BINDING)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    kubeconfig: str | None
+    context: str | None
+    namespaces: Sequence[str]
+    """All of them, if empty."""
+    gang_scheduler: str | None
+    lost_node_wait: timedelta
+    lease_name: str
+    lease_namespace: str | None
+    lease_duration: timedelta
+    host: str
+    port: int
+
+
+class Operator:
+    def __init__(self, backend: KubernetesBackend, options: Options) -> None:
+        self._backend = backend
+        self._options = options
+        home = options.lease_namespace or min(options.namespaces, default=backend.namespace)
+        self._election = Election(backend, home, options.lease_name, options.lease_duration)
+        self._metrics = Metrics(is_leading=lambda: self._election.leading)
+        self._caught_up = False
+
+    async def run(self) -> None:
+        options = self._options
+        scope = {"server": self._backend.server, "namespaces": options.namespaces or "all"}
+        log.info("starting", extra={"version": __version__, **scope})
+        async with endpoints.serving(
+            options.host,
+            options.port,
+            why_not_ready=self._why_not_ready,
+            metrics=self._metrics.render,
+        ):
+            await self._election.run(self._lead)
+
+    async def _lead(self) -> None:
+        """Every term starts from nothing, as another leader may have acted in between."""
+        options = self._options
+        groups = [group_resource(options.gang_scheduler)] if options.gang_scheduler else []
+        scope = Scope(
+            jobs=[kind.resource for kind in KINDS if not kind.native],
+            owned=[*_OWNED, *groups],
+            namespaces=options.namespaces or [None],
+        )
+        settings = Settings(
+            site=ClusterSite(os.environ.get("CUSTOM_CLUSTER_DOMAIN", ""), make_ssh_key),
+            gang_scheduler=options.gang_scheduler,
+            lost_node_wait=options.lost_node_wait,
+            log_grace=_LOG_GRACE,
+        )
+        jobs = Controller(self._backend, scope, settings, on_state=self._metrics.count)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(jobs.run())
+                await jobs.inventory.synced()
+                self._caught_up = True
+                log.info("serving jobs")
+        finally:
+            self._caught_up = False
+
+    def _why_not_ready(self) -> str | None:
+        # One that stands by is ready, or a rolling update would wait for it for ever.
+        if not self._election.in_touch:
+            return "no answer from the API server"
+        if self._election.leading and not self._caught_up:
+            return "still listing the jobs"
+        return None
+
+
+async def serve(options: Options) -> None:
+    """Run until SIGTERM or SIGINT."""
+    async with KubernetesBackend.connect(options.kubeconfig, options.context) as backend:
+        running = asyncio.create_task(Operator(backend, options).run())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+        await asyncio.wait([running])
+    if not running.cancelled() and (failure := running.exception()):
+        raise _plainest(failure)
+    log.info("stopped")
+
+
+def _plainest(failure: BaseException) -> BaseException:
+    """Many tasks fail together when a right is missing, and one of them says it all."""
+    first = failure
+    while isinstance(first, BaseExceptionGroup):
+        first = first.exceptions[0]
+    return first if isinstance(first, MusterError) else failure
