@@ -20,6 +20,8 @@ from muster.objects import Obj, dig, is_owned_by, labels_of, named
 
 Variables = Mapping[str, str | Obj]
 
+MOST_REPLICAS = 4096
+
 _REPLICA_SCHEMA: Obj = {
     "type": "object",
     "required": ["template"],
@@ -234,6 +236,11 @@ class Job(Run):
     def scalable(self) -> bool:
         """Whether workers can join and leave without a restart."""
         return False
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The fewest and the most workers that a scalable job trains with."""
+        return 1, MOST_REPLICAS
 
     def processes(self, role: str) -> int:
         """How many ranks each replica of the role is meant to run."""

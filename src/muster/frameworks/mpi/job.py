@@ -281,7 +281,7 @@ class MPIJob(Job):
     def _slot_problems(self, launcher: Role) -> Iterator[Problem]:
         words = command_of(self._launcher)
         names = [str(entry.get("name")) for entry in self._launcher.get("env") or ()]
-        if self.uses_hydra or mpirun.places_ranks_itself([*words, *names]):
+        if self.uses_hydra or not mpirun.keeps_to_slots([*words, *names]):
             return
         if (ranks := mpirun.rank_count(words) or 0) > self._capacity:
             yield Problem(

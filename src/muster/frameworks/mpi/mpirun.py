@@ -1,24 +1,24 @@
 """Reading the launcher's command line, whether it is a list of words or a shell script."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from muster.objects import Obj
 
 _LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "horovodrun")
 _COUNTS = ("np", "n", "num-proc")
-# An option that is missing here hides a count that comes after it, and does no other harm.
+_OWN_HOSTS = ("H", "f", "host", "hosts", "hostfile", "machinefile", "host-discovery-script")
+_HARMLESS_FLAGS = ("allow-run-as-root", "tag-output", "timestamp-output", "display-map", "verbose")
 _VALUES_TAKEN = {
     **dict.fromkeys(("mca", "gmca", "prtemca", "genv", "env"), 2),
     **dict.fromkeys(("x", "bind-to", "map-by", "rank-by", "prefix", "wdir", "wd", "ppn"), 1),
-    **dict.fromkeys(("H", "host", "hosts", "f", "hostfile", "machinefile", "npernode", "N"), 1),
+    **dict.fromkeys((*_COUNTS, *_OWN_HOSTS, "min-np", "max-np", "npernode", "N"), 1),
+    **dict.fromkeys(_HARMLESS_FLAGS, 0),
 }
-_OWN_PLACEMENT = re.compile(
-    r"oversubscribe|(?<![^\s\0])--?(?:H|f|hosts?|hostfile|machinefile|host-discovery-script)\b",
-    re.IGNORECASE,
-)
 _BETWEEN_WORDS = "\0"
+
+_Token = re.Match[str]
 
 
 def rank_count(words: Sequence[str]) -> int | None:
@@ -35,21 +35,26 @@ def set_rank_count(container: Obj, count: int) -> None:
         command[:], args[:] = words[: len(command)], words[len(command) :]
 
 
-def places_ranks_itself(words: Sequence[str]) -> bool:
-    """Whether the command names its own hosts, or allows more ranks than slots."""
-    return bool(_OWN_PLACEMENT.search(_BETWEEN_WORDS.join(words)))
+def keeps_to_slots(words: Sequence[str]) -> bool:
+    """Whether the command is sure to start no more ranks than the job's hostfile allows."""
+    line = _BETWEEN_WORDS.join(words)
+    return "oversubscribe" not in line.lower() and all(
+        name in _VALUES_TAKEN and name not in _OWN_HOSTS for name, _ in _options(line)
+    )
 
 
-def _find_count(line: str) -> re.Match[str] | None:
+def _find_count(line: str) -> _Token | None:
+    counts = (value for name, values in _options(line) if name in _COUNTS for value in values)
+    return next((count for count in counts if count[0].isdecimal()), None)
+
+
+def _options(line: str) -> Iterator[tuple[str, list[_Token]]]:
+    """The launcher's own options. The value of an unknown one is taken for the program's name."""
     tokens = (token for token in re.finditer(r"[^\s\0]+", line) if token[0] != "\\")
     if not any(token[0].rpartition("/")[2] in _LAUNCHERS for token in tokens):
-        return None
+        return
     for token in tokens:
         if not token[0].startswith("-"):
-            return None  # the program, whose own options follow
-        option = token[0].lstrip("-")
-        if option in _COUNTS:
-            return next((value for value in islice(tokens, 1) if value[0].isdecimal()), None)
-        for _ in range(_VALUES_TAKEN.get(option, 0)):
-            next(tokens, None)
-    return None
+            return
+        name = token[0].lstrip("-")
+        yield name, list(islice(tokens, _VALUES_TAKEN.get(name, 0)))

@@ -1,0 +1,59 @@
+"""A small job of any kind, and what its pods are given."""
+
+from muster.frameworks.registry import kinds_called, view
+from muster.frameworks.replicas import Address, Replica
+from muster.frameworks.site import ClusterSite
+from muster.jobs.children import make_pod, render
+from muster.jobs.plan import Settings
+
+
+class Laptop:
+    """A shared host whose answers can be written down in a table."""
+
+    shares_host = True
+
+    def address(self, job, replica, *, qualified=False):
+        return Address("127.0.0.1", 5000 + job.replicas.index(replica))
+
+    def entrance(self, job, replica):
+        return ["env", f"ENTERED={replica.name}"]
+
+    def scratch(self, job, replica):
+        return f"/scratch/{replica.name}"
+
+
+def job_of(word, sizes, *, version="v1", containers=None, **spec):
+    """Job `j` in namespace `n`. `containers` holds changes to each role's main container."""
+    kind = next(each for each in kinds_called(word) if each.resource.version == version)
+    roles = {}
+    for role, size in sizes.items():
+        main = {"name": kind.container_name, "image": "i", **(containers or {}).get(role, {})}
+        roles[role] = {"replicas": size, "template": {"spec": {"containers": [main]}}}
+    return view(kind.resource.new("j", "n", spec={kind.specs_key: roles, **spec}))
+
+
+def replica(name):
+    role, _, ordinal = name.partition("-")
+    return Replica(role, int(ordinal))
+
+
+def pod_of(job, name, site=None):
+    return make_pod(job, replica(name), Settings(site=site or ClusterSite()))
+
+
+def variables_in(container):
+    given = {
+        entry["name"]: entry.get("value", entry.get("valueFrom")) for entry in container["env"]
+    }
+    del given["MUSTER_ATTEMPT"]
+    return given
+
+
+def variables_of(job, name, site=None):
+    return variables_in(job.main_container(pod_of(job, name, site)["spec"]))
+
+
+def objects_of(job, site=None):
+    """By kind and name."""
+    rendered = render(job, Settings(site=site or ClusterSite()))
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in rendered}
