@@ -59,7 +59,7 @@ def running_operator(cluster, *arguments, kubeconfig=None, ready=True):
     """A `muster operator` process. pytest shows its log if the test fails."""
     port = _free_port()
     log_file = cluster.scratch / f"operator-{port}.log"
-    command = [sys.executable, "-m", "muster", "operator", "--listen", f"127.0.0.1:{port}"]
+    command = [sys.executable, "-m", "muster", "operator", "--port", str(port)]
     command += ["--kubeconfig", kubeconfig or cluster.kubeconfig, *arguments]
     with log_file.open("w") as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

@@ -1,12 +1,12 @@
 """CustomResourceDefinitions, made from the schemas that `muster check` uses."""
 
-from collections.abc import Iterable
-
 from muster.frameworks.job import Job
 from muster.frameworks.registry import KINDS
 from muster.frameworks.run import Run
 from muster.objects import Obj
 from muster.resources import CRD
+from muster.tuning.experiment import Experiment
+from muster.tuning.trial import Trial
 
 _KEEP_UNKNOWN: Obj = {"x-kubernetes-preserve-unknown-fields": True}
 _ANY_OBJECT: Obj = {"type": "object", **_KEEP_UNKNOWN}
@@ -14,13 +14,13 @@ _QUANTITY: Obj = {"x-kubernetes-int-or-string": True}
 
 
 def served_kinds() -> list[type[Run]]:
-    return [kind for kind in KINDS if not kind.native]
+    return [*(kind for kind in KINDS if not kind.native), Experiment, Trial]
 
 
-def definitions(kinds: Iterable[type[Run]] | None = None) -> list[Obj]:
+def definitions() -> list[Obj]:
     """One definition for each kind. Classes that share a kind become its versions."""
     families: dict[str, list[type[Run]]] = {}
-    for kind in served_kinds() if kinds is None else kinds:
+    for kind in served_kinds():
         families.setdefault(f"{kind.resource.plural}.{kind.resource.group}", []).append(kind)
     return [_definition(name, family) for name, family in families.items()]
 
@@ -37,20 +37,15 @@ def _definition(name: str, family: list[type[Run]]) -> Obj:
         "listKind": f"{resource.kind}List",
         "plural": resource.plural,
         "singular": resource.kind.lower(),
-        "categories": ["kubeflow"],
+        "categories": ["kubeflow"] if issubclass(family[0], Job) else ["all", "kubeflow", "katib"],
     }
     spec = {"group": resource.group, "names": names, "scope": "Namespaced", "versions": versions}
     return CRD.new(name, spec=spec)
 
 
 def _version(kind: type[Run], *, stored: bool, shared: bool) -> Obj:
-    spec = _structural(kind.spec_schema())
-    if "runPolicy" in spec["properties"]:
-        # Kubeflow's SDK cannot read a job, or a list with a job, that has none.
-        spec["properties"]["runPolicy"]["default"] = {}
-    if shared:
-        spec |= _KEEP_UNKNOWN
-        spec["properties"]["submittedAs"] = _submitted_as(kind.resource.version)
+    # Katib's own SDK sends fields of the wrong type, so the operator judges an experiment.
+    spec = _job_spec(kind, shared=shared) if issubclass(kind, Job) else _ANY_OBJECT
     root = {
         "type": "object",
         "required": ["spec"],
@@ -64,6 +59,14 @@ def _version(kind: type[Run], *, stored: bool, shared: bool) -> Obj:
         "subresources": {"status": {}, **_scale(kind)},
         "additionalPrinterColumns": _columns(kind),
     }
+
+
+def _job_spec(kind: type[Job], *, shared: bool) -> Obj:
+    spec = _structural(kind.spec_schema())
+    # Kubeflow's SDK cannot read a job, or a list with a job, that has none.
+    spec["properties"]["runPolicy"]["default"] = {}
+    # With no conversion webhook, each version must keep the fields of the others.
+    return spec | _KEEP_UNKNOWN if shared else spec
 
 
 def _structural(schema: Obj) -> Obj:
@@ -86,12 +89,6 @@ def _structural(schema: Obj) -> Obj:
     return copy
 
 
-def _submitted_as(version: str) -> Obj:
-    """With no conversion webhook, only a default can record the version that a user wrote."""
-    rule = {"rule": "self == oldSelf", "message": "a job keeps the apiVersion it was created with"}
-    return {"type": "string", "default": version, "x-kubernetes-validations": [rule]}
-
-
 def _scale(kind: type[Run]) -> Obj:
     if not (kind.scale_subresource and issubclass(kind, Job)):
         return {}
@@ -109,6 +106,11 @@ def _columns(kind: type[Run]) -> list[Obj]:
         own = [
             _column("Workers", "integer", f".spec.{kind.specs_key}.Worker.replicas"),
             _column("Active", "integer", ".status.replicaStatuses.Worker.active"),
+        ]
+    elif kind is Experiment:
+        own = [
+            _column("Trials", "integer", ".status.trials"),
+            _column("Best trial", "string", ".status.currentOptimalTrial.bestTrialName"),
         ]
     return [
         _column("State", "string", ".status.conditions[-1:].type"),
