@@ -38,7 +38,16 @@ class Runner:
             async for news in pods:
                 for pod in news.objects if isinstance(news, Snapshot) else [news.obj]:
                     if self._job.owns(pod):
-                        self._notice(pod, tasks)
+                        self.notice(pod, tasks)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._runs)
+
+    def refresh_volumes(self) -> None:
+        for run in self._runs.values():
+            with suppress(CannotStart, OSError):  # a deleted ConfigMap leaves its files
+                run.launcher.volumes.refresh()
 
     def kill(self) -> None:
         for run in self._runs.values():
@@ -47,7 +56,7 @@ class Runner:
     def release_gpus(self) -> None:
         self._gpus.release()
 
-    def _notice(self, pod: Obj, tasks: asyncio.TaskGroup) -> None:
+    def notice(self, pod: Obj, tasks: asyncio.TaskGroup) -> None:
         uid = uid_of(pod)
         if uid not in self._seen:
             self._seen.add(uid)
@@ -101,6 +110,4 @@ class Runner:
 
     async def _keep_volumes_current(self) -> None:
         async for _ in self._backend.watch(CONFIG_MAP, self._job.namespace):
-            for run in self._runs.values():
-                with suppress(CannotStart, OSError):  # a deleted ConfigMap leaves its files
-                    run.launcher.volumes.refresh()
+            self.refresh_volumes()

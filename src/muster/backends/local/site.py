@@ -23,12 +23,13 @@ class LocalSite:
 
     def __init__(self, home: Home | None = None) -> None:
         self._home = home or Home.open()
-        self._reservations: dict[Replica, socket.socket] = {}
+        self._reservations: dict[str, dict[Replica, socket.socket]] = {}
 
     def address(self, job: Job, replica: Replica, *, qualified: bool = False) -> Address:
-        if replica not in self._reservations:
-            self._reservations[replica] = _reserve_port()
-        return Address(*self._reservations[replica].getsockname())
+        held = self._reservations.setdefault(job.uid, {})
+        if replica not in held:
+            held[replica] = _reserve_port()
+        return Address(*held[replica].getsockname())
 
     def entrance(self, job: Job, replica: Replica) -> list[str]:
         folder = Path(self.scratch(job, replica))
@@ -37,10 +38,11 @@ class LocalSite:
     def scratch(self, job: Job, replica: Replica) -> str:
         return str(self._home.pod(job.uid, job.pod_name(replica)))
 
-    def release(self) -> None:
-        """Give up every port, so that the next gang meets no socket that is still closing."""
-        while self._reservations:
-            self._reservations.popitem()[1].close()
+    def release(self, job: Job | None = None) -> None:
+        """Give up a job's ports, so that its next gang meets no socket that is still closing."""
+        for uid in [job.uid] if job else list(self._reservations):
+            for twin in self._reservations.pop(uid, {}).values():
+                twin.close()
 
 
 def _reserve_port() -> socket.socket:
