@@ -13,9 +13,11 @@ from typing import BinaryIO, NamedTuple
 START_ERROR = 128
 
 
-def _standalone(script: str) -> list[str]:
-    """The command for one of our scripts, deaf to the user's Python settings and quick to start."""
-    return [sys.executable, "-I", "-S", str(Path(__file__).with_name(script))]
+# Our own scripts are deaf to the user's Python settings, and quick to start.
+_PYTHON = (sys.executable, "-I", "-S")
+_HERE = Path(__file__).parent
+# Imported, since a file that is run by its path is compiled every time.
+_GUARDIAN = "import sys; sys.path.append(sys.argv[1]); import guardian; guardian.main()"
 
 
 def door(pod_folder: Path, container: str) -> Path:
@@ -25,7 +27,7 @@ def door(pod_folder: Path, container: str) -> Path:
 
 def entrance(socket: Path, *, terminal: bool = False) -> list[str]:
     """The words to put before a command, to run it in the container behind that door."""
-    return [*_standalone("enter.py"), *(["--terminal"] if terminal else []), str(socket)]
+    return [*_PYTHON, str(_HERE / "enter.py"), *(["--terminal"] if terminal else []), str(socket)]
 
 
 class Launch(NamedTuple):
@@ -51,7 +53,7 @@ class Container:
         # dies of SIGTERM without passing it on, is never signalled.
         self._guardian = await asyncio.create_subprocess_exec(
             *launch.sandbox,
-            *_standalone("guardian.py"),
+            *(*_PYTHON, "-c", _GUARDIAN, _HERE),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=log,
