@@ -1,0 +1,170 @@
+"""Following a trial's metric files as they grow, and turning what is new into lines of text.
+
+    python3 metric_files.py File /var/log/katib/metrics.log
+    python3 metric_files.py TensorFlowEvent /var/log/katib/tfevent
+
+The text of this file also runs in a pod, beside the trial. So it imports only the standard library.
+"""
+
+from __future__ import annotations
+
+import json
+import signal
+import struct
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+_POLL_SECONDS = 0.25
+_LONGEST_LINE = 1 << 20
+# A record is its length, a checksum, an Event and a checksum. Large ones hold graphs and images.
+_HEADER, _FOOTER, _LARGEST_EVENT = 12, 4, 1 << 24
+
+# The numbers of protobuf fields, from TensorFlow's event.proto, summary.proto and tensor.proto.
+_WALL_TIME, _SUMMARY = 1, 5
+_VALUE = 1
+_TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8
+_DTYPE, _CONTENT = 1, 4
+# For each type of tensor: the layout of an element, and the field that lists the elements.
+_DTYPES = {1: ("<f", 5), 2: ("<d", 6), 3: ("<i", 7), 9: ("<q", 10), 19: ("<e", 13)}
+
+
+class Follower:
+    def __init__(self, kind: str, path: str) -> None:
+        self._events = kind == "TensorFlowEvent"
+        self._path = Path(path)
+        self._read: dict[Path, tuple[int, int]] = {}
+        """The inode of each file, and how much of it has been read."""
+
+    def poll(self, final: bool = False) -> list[str]:
+        """The lines since the last poll. Only the final one takes a line that has no end."""
+        lines: list[str] = []
+        for path in sorted(self._path.rglob("*tfevents*")) if self._events else [self._path]:
+            try:
+                if path.is_file():
+                    lines += self._news(path, final)
+            except FileNotFoundError:
+                continue
+        return lines
+
+    def _news(self, path: Path, final: bool) -> list[str]:
+        status = path.stat()
+        inode, offset = self._read.get(path, (0, 0))
+        with path.open("rb") as file:
+            # A file that was replaced or emptied is read again from its start.
+            file.seek(offset if inode == status.st_ino and offset <= status.st_size else 0)
+            if self._events:
+                events = _events(file, status.st_size)
+                lines = [line for event in events for line in _describe(event, path.parent)]
+            else:
+                lines = list(_lines(file, final))
+            self._read[path] = (status.st_ino, file.tell())
+        return lines
+
+
+def _lines(file: IO[bytes], final: bool) -> Iterator[str]:
+    while line := file.readline(_LONGEST_LINE):
+        if not (final or line.endswith(b"\n") or len(line) == _LONGEST_LINE):
+            file.seek(-len(line), 1)
+            return
+        yield line.decode(errors="replace").rstrip("\r\n")
+
+
+def _events(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Each whole record. Leaves the file at the start of the first that is not whole yet."""
+    while (start := file.tell()) + _HEADER <= size:
+        length = int.from_bytes(file.read(_HEADER)[:8], "little")
+        if (end := start + _HEADER + length + _FOOTER) > size:
+            file.seek(start)
+            return
+        if length <= _LARGEST_EVENT:
+            yield file.read(length)
+        file.seek(end)
+
+
+def _describe(event: bytes, folder: Path) -> list[str]:
+    """A line of JSON for each scalar in the event. None at all if the event is damaged."""
+    try:
+        fields = dict(_fields(event))
+        (time,) = struct.unpack("<d", fields.get(_WALL_TIME, bytes(8)))
+        summary = _fields(fields.get(_SUMMARY, b""))
+        values = [dict(_fields(value)) for number, value in summary if number == _VALUE]
+        scalars = [(value.get(_TAG, b"").decode(), _scalar(value)) for value in values]
+    except (ValueError, IndexError, OverflowError, struct.error):
+        return []
+    return [
+        json.dumps({"folder": str(folder), "tag": tag, "value": text, "time": time})
+        for tag, text in scalars
+        if text
+    ]
+
+
+def _scalar(value: dict[int, bytes]) -> str | None:
+    """TensorFlow 1 and PyTorch write a plain number, and TensorFlow 2 a tensor of one element."""
+    if _SIMPLE_VALUE in value:
+        return _number("<f", value[_SIMPLE_VALUE])
+    tensor = list(_fields(value.get(_TENSOR, b"")))
+    dtype, _ = _varint(dict(tensor).get(_DTYPE, b"\0"), 0)
+    if dtype not in _DTYPES:
+        return None
+    layout, listed = _DTYPES[dtype]
+    size = struct.calcsize(layout)
+    if not (data := dict(tensor).get(_CONTENT)):
+        data = b"".join(content for number, content in tensor if number == listed)
+        if data and layout not in ("<f", "<d"):
+            element, end = _varint(data, 0)
+            data = element.to_bytes(10, "little")[:size] if end == len(data) else b""
+    return _number(layout, data) if len(data) == size else None
+
+
+def _number(layout: str, data: bytes) -> str:
+    """With the fewest digits that mean the same: 0.9 as a float32 is not 0.8999999761581421."""
+    (number,) = struct.unpack(layout, data)
+    if layout == "<f" and abs(number) < 1e38:
+        shorter = (float(f"{number:.{digits}g}") for digits in range(1, 10))
+        number = next(each for each in shorter if struct.pack(layout, each) == data)
+    return repr(number)
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """The number and the bytes of each field of a protobuf message."""
+    position = 0
+    while position < len(message):
+        key, position = _varint(message, position)
+        if (wire_type := key & 7) == 0:
+            length = _varint(message, position)[1] - position
+        elif wire_type == 2:
+            length, position = _varint(message, position)
+        elif wire_type in (1, 5):
+            length = 8 if wire_type == 1 else 4
+        else:
+            raise ValueError(f"unknown wire type {wire_type}")
+        yield key >> 3, message[position : position + length]
+        position += length
+
+
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    """The number at `start`, and where it ends."""
+    number = 0
+    for place in range(10):
+        number |= (data[start + place] & 0x7F) << (7 * place)
+        if data[start + place] < 0x80:
+            return number, start + place + 1
+    raise ValueError("the number is too long")
+
+
+def main(kind: str, path: str) -> None:
+    """Print each new line until SIGTERM, and then the rest."""
+    follower, stopped = Follower(kind, path), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    final = False
+    while not final:
+        final = stopped.wait(_POLL_SECONDS)
+        sys.stdout.buffer.writelines(f"{line}\n".encode() for line in follower.poll(final))
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

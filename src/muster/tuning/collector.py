@@ -1,0 +1,124 @@
+"""Where a trial reports its metrics: `spec.metricsCollectorSpec`."""
+
+import posixpath
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from muster.frameworks.run_policy import TEXT
+from muster.manifest.problems import Problem
+from muster.objects import Obj, dig
+from muster.tuning.filters import DEFAULT_FILTER, compile_filter
+
+STDOUT, FILE, EVENTS = "StdOut", "File", "TensorFlowEvent"
+_REFUSED = ("Push", "None", "Custom", "PrometheusMetric")
+_DEFAULT_SOURCES = {
+    FILE: {"path": "/var/log/katib/metrics.log", "kind": "File", "format": "TEXT"},
+    EVENTS: {"path": "/var/log/katib/tfevent/", "kind": "Directory"},
+}
+_ANY: Obj = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+SCHEMA: Obj = {
+    "type": "object",
+    "properties": {
+        "collector": {
+            "type": "object",
+            "properties": {
+                "kind": {"type": "string", "enum": [STDOUT, FILE, EVENTS, *_REFUSED]},
+                "customCollector": _ANY,
+            },
+        },
+        "source": {
+            "type": "object",
+            "properties": {
+                "fileSystemPath": {
+                    "type": "object",
+                    "properties": {
+                        "path": TEXT,
+                        "kind": {"type": "string", "enum": ["File", "Directory"]},
+                        "format": {"type": "string", "enum": ["TEXT", "JSON"]},
+                    },
+                },
+                "filter": {
+                    "type": "object",
+                    "properties": {"metricsFormat": {"type": "array", "items": TEXT}},
+                },
+                "httpGet": _ANY,
+            },
+        },
+    },
+}
+
+_PATH = ("spec", "metricsCollectorSpec")
+_FILE_PATH = (*_PATH, "source", "fileSystemPath")
+FILTERS_PATH = (*_PATH, "source", "filter", "metricsFormat")
+
+
+class Collector(NamedTuple):
+    kind: str
+    path: str
+    """Of the file, or of the folder of event files. Empty for StdOut."""
+    format: str
+    filters: tuple[str, ...]
+
+    @classmethod
+    def read(cls, fields: Obj | None) -> Self:
+        kind = dig(fields, "collector", "kind", default=STDOUT)
+        source = _source(kind, fields)
+        filters = dig(fields, "source", "filter", "metricsFormat") or [DEFAULT_FILTER]
+        return cls(kind, source.get("path", ""), source.get("format", "TEXT"), tuple(filters))
+
+    @property
+    def directory(self) -> str:
+        """The folder that the trial writes in, which whoever reads its metrics must see too."""
+        return posixpath.normpath(posixpath.dirname(self.path) if self.kind == FILE else self.path)
+
+
+def set_defaults(fields: Obj) -> None:
+    kind = fields.setdefault("collector", {}).setdefault("kind", STDOUT)
+    if source := _source(kind, fields):
+        fields.setdefault("source", {})["fileSystemPath"] = source
+
+
+def problems(fields: Obj) -> Iterator[Problem]:
+    collector = Collector.read(fields)
+    if collector.kind in _REFUSED:
+        message = f"the {collector.kind} metrics collector is not supported"
+        fix = f"print the metrics as name=value and use `kind: {STDOUT}`, or use {FILE} or {EVENTS}"
+        yield Problem((*_PATH, "collector", "kind"), message, fix)
+        return
+    if collector.kind != STDOUT:
+        yield from _file_problems(collector, _source(collector.kind, fields))
+    elif dig(fields, "source", "fileSystemPath"):
+        message = f"the {STDOUT} collector reads no file"
+        yield Problem(_FILE_PATH, message, f"add `collector: {{kind: {FILE}}}`", severity="warning")
+    filters = dig(fields, "source", "filter", "metricsFormat", default=())
+    if filters and (collector.kind == EVENTS or collector.format == "JSON"):
+        yield Problem(FILTERS_PATH, "a filter applies only to text", "remove the filter")
+        return
+    for position, pattern in enumerate(filters):
+        try:
+            compile_filter(pattern)
+        except ValueError as error:
+            fix = r"write a Go regular expression like '(\w+): ([-+.\de]+)'"
+            yield Problem((*FILTERS_PATH, position), str(error), fix)
+
+
+def _source(kind: str, fields: Obj | None) -> Obj:
+    if kind not in _DEFAULT_SOURCES:
+        return {}
+    given = dig(fields, "source", "fileSystemPath", default={})
+    return {**_DEFAULT_SOURCES[kind], **{key: value for key, value in given.items() if value}}
+
+
+def _file_problems(collector: Collector, source: Obj) -> Iterator[Problem]:
+    defaults = _DEFAULT_SOURCES[collector.kind]
+    fix = f"write it like {defaults['path']}"
+    if not posixpath.isabs(collector.path):
+        yield Problem((*_FILE_PATH, "path"), "the path must be absolute", fix)
+    elif not collector.directory.strip("/"):
+        yield Problem((*_FILE_PATH, "path"), "the metrics need a folder of their own", fix)
+    if source["kind"] != defaults["kind"]:
+        message = f"the {collector.kind} collector reads a {defaults['kind'].lower()}"
+        yield Problem((*_FILE_PATH, "kind"), message, f"write `kind: {defaults['kind']}`")
+    if collector.kind == EVENTS and "format" in source:
+        yield Problem((*_FILE_PATH, "format"), "event files have one format", "remove format")

@@ -1,0 +1,75 @@
+"""Finding metrics in a line of text, and the filter that would have found one that was missed.
+
+Filters run on RE2. It has Go's syntax, which Katib's manifests are written in, and it cannot
+backtrack, so no filter can stall the operator.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+_NAME = r"[\w|-]+"
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[Ee][+-]?\d+)?"
+DEFAULT_FILTER = rf"({_NAME})\s*=\s*({_NUMBER}|[+-]?(?i:nan|inf|infinity)\b)"
+_BETWEEN = r"""["']?\s*(?:[:=]|=>|->|\bis\b|\s)\s*(?:tensor\(|np\.float\d+\(|["'\[])?"""
+
+
+class NearMiss(NamedTuple):
+    """A metric's name and a number, in a line where the filter did not see them."""
+
+    name: str
+    """As the line spells it."""
+    between: str
+    value: str
+    start: int
+
+    def filter(self) -> str:
+        """One that finds this metric, and others that are printed the same way."""
+        name = _NAME if _compile(_NAME).fullmatch(self.name) else f"{_quote(self.name)}|{_NAME}"
+        if self.between.strip() in (":", "="):
+            between = r"\s*[:=]\s*"
+        elif words := self.between.split():
+            between = r"\s*".join(["", *map(_quote, words), ""])
+        else:
+            between = r"\s+"
+        return f"({name}){between}({_NUMBER})"
+
+
+def compile_filter(pattern: str) -> Any:
+    """Raises ValueError, with a message for the user."""
+    import re2
+
+    try:
+        compiled = _compile(pattern)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise ValueError(f"this is not a Go regular expression: {reason}") from None
+    if compiled.groups < 2:
+        raise ValueError("a filter needs two groups: the metric's name, then its value")
+    return compiled
+
+
+def matches(pattern: str, line: str) -> Iterator[tuple[str, str]]:
+    """Each name and value that the filter finds."""
+    for match in _compile(pattern).finditer(line):
+        if value := (match[2] or "").strip():
+            yield (match[1] or "").strip(), value
+
+
+def near_miss_in(line: str, metric: str) -> NearMiss | None:
+    pattern = rf"(?:^|[^\w/-])((?i:{_quote(metric)}))({_BETWEEN})({_NUMBER})"
+    match = _compile(pattern).search(line)
+    return NearMiss(match[1], match[2], match[3], match.start(1)) if match else None
+
+
+@lru_cache(maxsize=256)
+def _compile(pattern: str) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern, options)
+
+
+def _quote(text: str) -> str:
+    return "".join(f"\\{each}" if each in r"\.+*?()|[]{}^$" else each for each in text)

@@ -1,0 +1,115 @@
+"""The metric that a search improves, and how a trial's reports become its score."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from muster.frameworks.run_policy import TEXT
+from muster.manifest.problems import Problem
+from muster.objects import Obj, dig, named
+
+SCHEMA: Obj = {
+    "type": "object",
+    "required": ["type", "objectiveMetricName"],
+    "properties": {
+        "type": {"type": "string", "enum": ["minimize", "maximize"]},
+        "goal": {"type": "number"},
+        "objectiveMetricName": TEXT,
+        "additionalMetricNames": {"type": "array", "items": TEXT},
+        "metricStrategies": {
+            "type": "array",
+            "items": {
+                "type": "object",
+                "required": ["name", "value"],
+                "properties": {
+                    "name": TEXT,
+                    "value": {"type": "string", "enum": ["min", "max", "latest"]},
+                },
+            },
+        },
+    },
+}
+
+_PATH = ("spec", "objective")
+
+
+class Objective(NamedTuple):
+    name: str
+    maximize: bool
+    goal: float | None
+    strategies: dict[str, str]
+    """Which field of each metric counts: `min`, `max` or `latest`. The objective comes first."""
+
+    @classmethod
+    def read(cls, fields: Obj) -> Self:
+        name, maximize = fields["objectiveMetricName"], fields["type"] == "maximize"
+        given = {entry["name"]: entry["value"] for entry in fields.get("metricStrategies", ())}
+        default = "max" if maximize else "min"
+        strategies = {metric: given.get(metric, default) for metric in _metric_names(fields)}
+        return cls(name, maximize, fields.get("goal"), strategies)
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(self.strategies)
+
+    def score(self, observation: Obj | None) -> float | None:
+        metric = named(dig(observation, "metrics"), self.name) or {}
+        return finite(metric.get(self.strategies[self.name], ""))
+
+    def better(self, score: float, other: float) -> bool:
+        return score > other if self.maximize else score < other
+
+    def reaches_goal(self, score: float | None) -> bool:
+        return score is not None and self.goal is not None and not self.better(self.goal, score)
+
+    def cost(self, score: float | None) -> float:
+        """Lower is better, whatever the direction, and no score is the worst."""
+        if score is None:
+            return math.inf
+        return -score if self.maximize else score
+
+
+def finite(text: str) -> float | None:
+    """None for text, NaN and infinity, none of which can be ranked or stored as JSON."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def set_defaults(fields: Obj) -> None:
+    if "type" not in fields or "objectiveMetricName" not in fields:
+        return
+    entries = fields.setdefault("metricStrategies", [])
+    default = "max" if fields["type"] == "maximize" else "min"
+    for name in _metric_names(fields):
+        if not named(entries, name):
+            entries.append({"name": name, "value": default})
+
+
+def problems(fields: Obj) -> Iterator[Problem]:
+    if (objective := fields.get("objectiveMetricName")) is None:
+        return
+    if not objective.strip():
+        fix = "name the metric that the trial prints"
+        yield Problem((*_PATH, "objectiveMetricName"), "the name is empty", fix)
+    for position, name in enumerate(fields.get("additionalMetricNames", ())):
+        if name == objective or not name.strip():
+            message = f"{name} is the objective already" if name.strip() else "the name is empty"
+            yield Problem((*_PATH, "additionalMetricNames", position), message, "remove it")
+    known, seen = _metric_names(fields), set()
+    for position, entry in enumerate(fields.get("metricStrategies", ())):
+        path, name = (*_PATH, "metricStrategies", position, "name"), entry.get("name")
+        if name is None:
+            continue
+        if name in seen:
+            yield Problem(path, f"{name} has two strategies", "remove one")
+        elif name not in known:
+            fix = f"use {' or '.join(known)}, or add it to additionalMetricNames"
+            yield Problem(path, f"{name} is not a metric of this experiment", fix)
+        seen.add(name)
+
+
+def _metric_names(fields: Obj) -> list[str]:
+    return [fields["objectiveMetricName"], *fields.get("additionalMetricNames", ())]

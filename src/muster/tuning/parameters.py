@@ -1,0 +1,117 @@
+"""The shape of `spec.parameters`, and what can be wrong with it."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+
+from muster.frameworks.run_policy import TEXT
+from muster.manifest.problems import FieldPath, Problem
+from muster.manifest.spelling import near_miss
+from muster.objects import Obj
+from muster.tuning.space import CHOICE_TYPES, DISTRIBUTIONS, RANGE_TYPES
+
+SCHEMA: Obj = {
+    "type": "array",
+    "items": {
+        "type": "object",
+        "required": ["name", "parameterType", "feasibleSpace"],
+        "properties": {
+            "name": TEXT,
+            "parameterType": {"type": "string", "enum": [*RANGE_TYPES, *CHOICE_TYPES]},
+            "feasibleSpace": {
+                "type": "object",
+                "properties": {
+                    "min": TEXT,
+                    "max": TEXT,
+                    "step": TEXT,
+                    "list": {"type": "array", "items": TEXT},
+                    # Untyped, because Katib's SDK sends a categorical's list here.
+                    "distribution": {},
+                },
+            },
+        },
+    },
+}
+
+_NUMBER = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
+_RANGE_FIELDS = ("min", "max", "step")
+
+
+def set_defaults(parameters: list[Obj]) -> None:
+    for parameter in parameters:
+        if "feasibleSpace" in parameter:
+            parameter["feasibleSpace"] = _as_meant(parameter["feasibleSpace"])
+
+
+def problems(parameters: list[Obj]) -> Iterator[Problem]:
+    """Skips what the schema has reported: an entry that lacks a required field."""
+    names = set()
+    for position, parameter in enumerate(parameters):
+        path: FieldPath = ("spec", "parameters", position)
+        if (name := parameter.get("name")) == "":
+            yield Problem((*path, "name"), "the name is empty", "name the parameter")
+        elif name and name in names:
+            message = f"there are two parameters named {name}"
+            yield Problem((*path, "name"), message, "rename or remove one")
+        names.add(name)
+        if "parameterType" in parameter and "feasibleSpace" in parameter:
+            kind, feasible = parameter["parameterType"], _as_meant(parameter["feasibleSpace"])
+            check = _choice_problems if kind in CHOICE_TYPES else _range_problems
+            yield from check(kind, feasible, (*path, "feasibleSpace"))
+
+
+def _as_meant(feasible: Obj) -> Obj:
+    distribution = feasible.get("distribution")
+    if isinstance(distribution, list) and "list" not in feasible:
+        return {**feasible, "list": list(map(str, distribution)), "distribution": "uniform"}
+    return {**feasible, "distribution": distribution or "uniform"}
+
+
+def _choice_problems(kind: str, feasible: Obj, path: FieldPath) -> Iterator[Problem]:
+    if extra := [field for field in _RANGE_FIELDS if feasible.get(field)]:
+        fix = "give the values as `list`, or use `parameterType: int` or `double`"
+        yield Problem((*path, extra[0]), f"a {kind} parameter has no {extra[0]}", fix)
+    elif not feasible.get("list"):
+        fix = 'add values, like `list: ["a", "b"]`'
+        yield Problem((*path, "list"), "there is nothing to choose from", fix)
+    elif feasible["distribution"] != "uniform":
+        message = f"the values of a {kind} parameter have no order, so each is equally likely"
+        yield Problem((*path, "distribution"), message, "remove distribution", severity="warning")
+
+
+def _range_problems(kind: str, feasible: Obj, path: FieldPath) -> Iterator[Problem]:
+    if feasible.get("list"):
+        fix = "give min and max, or use `parameterType: discrete`"
+        yield Problem((*path, "list"), f"a parameter of type {kind} has no list", fix)
+        return
+    if unreadable := list(_number_problems(kind, feasible, path)):
+        yield from unreadable
+        return
+    low, high = Decimal(feasible["min"]), Decimal(feasible["max"])
+    if low > high:
+        message = f"min ({feasible['min']}) is above max ({feasible['max']})"
+        yield Problem((*path, "min"), message, "swap them")
+    if feasible.get("step") and Decimal(feasible["step"]) <= 0:
+        yield Problem((*path, "step"), "the step must be above 0", "raise it, or remove it")
+    if (distribution := feasible["distribution"]) not in DISTRIBUTIONS:
+        meant = near_miss(str(distribution), DISTRIBUTIONS) or " or ".join(DISTRIBUTIONS)
+        message = f"{distribution!r} is not a distribution"
+        yield Problem((*path, "distribution"), message, f"write {meant}")
+    elif distribution.startswith("log") and low <= 0:
+        fix = "raise min, or use `distribution: uniform`"
+        yield Problem((*path, "min"), f"{distribution} needs a min above 0", fix)
+
+
+def _number_problems(kind: str, feasible: Obj, path: FieldPath) -> Iterator[Problem]:
+    for field in _RANGE_FIELDS:
+        if not (text := feasible.get(field)):
+            if field != "step":
+                message = f"a parameter of type {kind} needs min and max"
+                yield Problem((*path, field), message, f"add {field}")
+        elif not _NUMBER.fullmatch(text):
+            yield Problem(
+                (*path, field), f"{text!r} is not a number", 'write it like "2" or "1e-3"'
+            )
+        elif kind == "int" and Decimal(text) != int(Decimal(text)):
+            fix = "round it, or use `parameterType: double`"
+            yield Problem((*path, field), f"{text} is not a whole number", fix)
