@@ -29,7 +29,7 @@ class Supervisor:
     def __init__(self, backend: LocalBackend, job: Job, note: Callable[[str], None]) -> None:
         self._backend = backend
         self._job = job
-        self._site = LocalSite()
+        self._site = LocalSite(backend.home)
         self._runner = Runner(backend, job, note)
         scope = Scope(
             jobs=[job.resource],

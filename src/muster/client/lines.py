@@ -1,0 +1,75 @@
+"""A log's bytes as whole lines that are safe to print, and a search through them."""
+
+import codecs
+import re
+
+LONGEST_LINE = 64 * 1024
+
+_COLOUR = r"\x1b\[[0-9;:]*m"
+_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
+_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+_PLAIN = bytes(range(0x20, 0x7F)) + b"\t\n\r"
+_ALL = re.compile(f"{_ESCAPE}|{_CONTROL}")
+_ALL_BUT_COLOUR = re.compile(f"(?!{_COLOUR})(?:{_ESCAPE}|{_CONTROL})")
+
+
+def printable(text: str, *, colour: bool = False) -> str:
+    """Without what would move the cursor, or drive the terminal."""
+    # Nearly every log is plain ASCII, which this tells five times sooner than a search does.
+    if text.isascii() and not text.encode().translate(None, _PLAIN):
+        return text
+    return (_ALL_BUT_COLOUR if colour else _ALL).sub("", text)
+
+
+def _decoder() -> codecs.IncrementalDecoder:
+    return codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+
+class Lines:
+    """Of a progress bar only its last state is kept. An endless line is passed on in pieces."""
+
+    def __init__(self, *, colour: bool = False) -> None:
+        self._colour = colour
+        self._decoder = _decoder()
+        self._pending = ""
+
+    @property
+    def unfinished(self) -> str:
+        """What a terminal would show of the line being written."""
+        return printable(_last_drawn(self._pending))
+
+    def feed(self, chunk: bytes) -> str:
+        """The lines that `chunk` completes, each with its newline. An empty chunk ends the log."""
+        text = self._pending + self._decoder.decode(chunk, final=not chunk)
+        whole, newline, rest = text.rpartition("\n")
+        whole += newline
+        self._pending = _last_drawn(rest) + "\r" * rest.endswith("\r")
+        if self._pending and (not chunk or len(self._pending) > LONGEST_LINE):
+            whole, self._pending = f"{whole}{self._pending}\n", ""
+        if "\r" in whole:
+            whole = "\n".join(map(_last_drawn, whole.split("\n")))
+        return printable(whole, colour=self._colour)
+
+
+def _last_drawn(line: str) -> str:
+    return line.rstrip("\r").rpartition("\r")[2]
+
+
+class Search:
+    """Whether any line of one log matches, counting every state of a progress bar."""
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        self.found = False
+        self._pattern = pattern
+        self._decoder = _decoder()
+        self._pending = ""
+
+    def feed(self, chunk: bytes) -> None:
+        if self.found:
+            return
+        text = self._pending + self._decoder.decode(chunk, final=not chunk)
+        *lines, self._pending = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        if self._pending and (not chunk or len(self._pending) > 2 * LONGEST_LINE):
+            lines.append(self._pending)
+            self._pending = self._pending[-LONGEST_LINE:]
+        self.found = any(self._pattern.search(printable(line)) for line in lines)

@@ -1,0 +1,164 @@
+"""A job's output: from its pods while they exist, and from what was kept once they are gone."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import aclosing, nullcontext, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from muster.backends import clock
+from muster.backends.archive import LogName, chunks, seek_tail
+from muster.client.target import Target
+from muster.client.tracking import JobTracker, current_members, in_background
+from muster.errors import MusterError, NotFound
+from muster.frameworks.job import Job
+from muster.jobs.cleanup import LINGER
+from muster.jobs.history import History
+from muster.jobs.members import Member, Phase
+from muster.jobs.status import State, Status
+from muster.objects import dig, named
+
+Log = AsyncIterator[bytes]
+Reader = Callable[[LogName, Log], Coroutine[Any, Any, None]]
+
+_QUIET_SECONDS = 1
+
+
+async def logs_so_far(target: Target, job: Job, *, tail: int | None) -> dict[LogName, Log]:
+    """Every log of every attempt that can still be had, in rank order. None is read yet."""
+    found: dict[LogName, Log] = {}
+    if archive := target.archive(job):
+        found = {name: _from_file(archive.path(name), tail) for name in archive.names()}
+    for member in await current_members(target, job):
+        for container in member.started_containers():
+            log = target.backend.read_log(member.pod, container, tail=tail)
+            found[LogName.of(member, container)] = log
+    known = {(name.replica, name.attempt) for name in found}
+    for failure in History.of(job).failures:
+        if failure.log and (failure.replica, failure.attempt) not in known:
+            name = LogName(failure.replica, failure.attempt, failure.container, "")
+            found[name] = _from_text(failure.log, tail)
+    rank = {replica.name: position for position, replica in enumerate(job.replicas)}
+    order = sorted(found, key=lambda name: (name.attempt, rank.get(name.replica, len(rank))))
+    return {name: found[name] for name in order}
+
+
+class Follower:
+    """Hands each container's log to `read` as it starts, through restarts, until the job ends."""
+
+    def __init__(
+        self,
+        tracker: JobTracker,
+        read: Reader,
+        *,
+        warn: Callable[[str], None],
+        wanted: Callable[[LogName], bool] = lambda name: True,
+        tail: int | None = None,
+    ) -> None:
+        self._tracker = tracker
+        self._target = tracker.target
+        self._read = read
+        self._warn = warn
+        self._wanted = wanted
+        self._tail = tail
+        self._streams: dict[LogName, asyncio.Task[None]] = {}
+        self._heard: set[LogName] = set()
+
+    async def run(self) -> None:
+        tracker = self._tracker
+        async with in_background() as tasks:
+            tracker.on_member.append(lambda member: self._open_streams(member, tasks))
+            async with tracker.watching():
+                await tracker.until(tracker.is_over)
+                await self._target.settled(tracker.run)
+                await tracker.refresh()
+                await self._let_peers_finish()
+            await self._drain()
+
+    def _open_streams(self, member: Member, tasks: asyncio.TaskGroup) -> None:
+        # What starts while we watch is new, and is shown from its first line.
+        tail = None if self._tracker.has_pods_in_view else self._tail
+        for container in member.started_containers():
+            name = LogName.of(member, container)
+            if name not in self._streams and self._wanted(name):
+                log = self._stream(member, name, tail)
+                self._streams[name] = tasks.create_task(self._read(name, log))
+
+    async def _stream(self, member: Member, name: LogName, tail: int | None) -> Log:
+        log = self._target.backend.read_log(member.pod, name.container, follow=True, tail=tail)
+        copy = self._open_copy(name) if tail is None else None
+        try:
+            with copy or nullcontext():
+                async with aclosing(log):
+                    async for chunk in log:
+                        if copy:
+                            with suppress(OSError):
+                                copy.write(chunk)
+                        yield chunk
+                        self._heard.add(name)
+        except NotFound:
+            pass
+        except MusterError as error:  # the job matters more than its log
+            self._warn(f"cannot read the log of {name.replica}: {error}")
+
+    def _open_copy(self, name: LogName) -> BinaryIO | None:
+        """A cluster forgets a log with its pod, so what is streamed is kept."""
+        archive = self._target.archive(self._tracker.run)
+        with suppress(OSError):
+            return archive.create(name) if archive and not self._target.is_local else None
+        return None
+
+    async def _let_peers_finish(self) -> None:
+        """One rank's exit can complete a job while the others still have lines to write."""
+        job, members = self._tracker.run, self._tracker.members
+        status = Status(job)
+        if self._tracker.deleted or not (status.holds(State.SUCCEEDED) and status.finished_at):
+            return
+
+        def is_at_work(member: Member) -> bool:
+            serves = member.replica is not None and job.serves(member.replica.role)
+            return (
+                member.phase in (Phase.PENDING, Phase.RUNNING)
+                and not member.unschedulable
+                and not serves
+            )
+
+        left = min(LINGER, status.finished_at + LINGER - clock.now())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(left.total_seconds()):
+                await self._tracker.until(lambda: not any(map(is_at_work, members.values())))
+
+    async def _drain(self) -> None:
+        """Read to its end each log that has one, and the rest until they fall quiet."""
+        endless = {name: task for name, task in self._streams.items() if self._is_running(name)}
+        await asyncio.gather(*(t for name, t in self._streams.items() if name not in endless))
+        for _ in range(int(LINGER.total_seconds() / _QUIET_SECONDS)):
+            self._heard.clear()
+            if endless:
+                await asyncio.wait(endless.values(), timeout=_QUIET_SECONDS)
+            if not any(name in self._heard and not task.done() for name, task in endless.items()):
+                break
+        for task in endless.values():
+            task.cancel()
+
+    def _is_running(self, name: LogName) -> bool:
+        member = self._tracker.members.get(name.pod_uid)
+        if member is None or not member.alive:
+            return False
+        status = member.pod.get("status") or {}
+        entries = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+        restarts = member.pod["spec"].get("restartPolicy", "Never") != "Never"
+        return restarts or dig(named(entries, name.container), "state", "terminated") is None
+
+
+async def _from_file(path: Path, tail: int | None) -> Log:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if tail is not None:
+            seek_tail(file, tail)
+        for chunk in chunks(file):
+            yield chunk
+
+
+async def _from_text(text: str, tail: int | None) -> Log:
+    lines = f"{text}\n".splitlines(keepends=True)
+    yield "".join(lines if tail is None else lines[max(0, len(lines) - tail) :]).encode()

@@ -1,0 +1,123 @@
+"""From what the user wrote and asked for, to the objects that will be created."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from muster.backends.local.run_options import RunOptions
+from muster.client import companions
+from muster.diagnosis.findings import Finding
+from muster.errors import InvalidInput
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.frameworks.run import Run
+from muster.jobs import admission
+from muster.jobs.overrides import Overrides, override
+from muster.manifest.document import Document
+from muster.manifest.problems import Problem
+from muster.manifest.saved import as_submitted
+from muster.objects import Obj, dig
+
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_OF_AN_EARLIER_RUN = (labels.HISTORY, labels.LOCAL_RUN, labels.SUBMITTED_FROM)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    name: str | None = None
+    namespace: str | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    code: Path | None = None
+    mounts: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    run: Run
+    document: Document
+    """The run's object, with the positions of what the user wrote."""
+    problems: Sequence[Problem]
+    """What admission found."""
+    companions: Sequence[Document]
+    wishes: Wishes
+
+    @property
+    def job(self) -> Job | None:
+        return self.run if isinstance(self.run, Job) else None
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the run is well enough formed to be examined further, or started."""
+        return not any(map(admission.is_fatal, self.problems))
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [Finding.of(problem, self.document) for problem in self.problems]
+
+    @property
+    def options(self) -> RunOptions:
+        return RunOptions(str(self.wishes.code or Path.cwd()), dict(self.wishes.mounts))
+
+
+def prepare(documents: Sequence[Document], wishes: Wishes, namespace: str) -> list[Submission]:
+    """One submission for each run among the documents. `namespace` is for those that name none."""
+    fresh = [document.with_obj(_without_past(document.obj)) for document in documents]
+    beside = [companions.parse(each) for each in fresh if companions.is_companion(each)]
+    runs = [each for each in fresh if not companions.is_companion(each)]
+    if not runs:
+        raise InvalidInput(f"{documents[0].source}: there is no job in it to run")
+    if wishes.name and len(runs) > 1:
+        raise InvalidInput(f"--name can name one run, and these files hold {len(runs)}")
+    submissions = [_prepare_job(each, beside, wishes, namespace) for each in runs]
+    _refuse_namesakes(submissions)
+    return submissions
+
+
+def unique_name(prefix: str) -> str:
+    return prefix + "".join(random.SystemRandom().choices(_SUFFIX_LETTERS, k=5))
+
+
+def _prepare_job(
+    document: Document, beside: Sequence[Document], wishes: Wishes, namespace: str
+) -> Submission:
+    job, problems = admission.parse(document)
+    job = type(job)(_named(job.obj, wishes, namespace, prefix=f"{job.framework}-"))
+    if not any(map(admission.is_fatal, problems)):
+        job = override(job, wishes.overrides)
+        problems += admission.validate(job)
+    return Submission(
+        run=job,
+        document=document.with_obj(job.obj),
+        problems=problems,
+        companions=[companions.placed(each, job.namespace) for each in beside],
+        wishes=wishes,
+    )
+
+
+def _named(obj: Obj, wishes: Wishes, namespace: str, *, prefix: str) -> Obj:
+    metadata = dict(obj["metadata"])
+    prefix = metadata.pop("generateName", prefix)
+    metadata["name"] = wishes.name or metadata.get("name") or unique_name(prefix)
+    metadata["namespace"] = wishes.namespace or metadata.get("namespace") or namespace
+    return {**obj, "metadata": metadata}
+
+
+def _without_past(saved: Obj) -> Obj:
+    obj = as_submitted(saved)
+    if isinstance(annotations := dig(obj, "metadata", "annotations"), dict):
+        for key in _OF_AN_EARLIER_RUN:
+            annotations.pop(key, None)
+        if not annotations:
+            del obj["metadata"]["annotations"]
+    return obj
+
+
+def _refuse_namesakes(submissions: Sequence[Submission]) -> None:
+    first: dict[tuple[str, str], Submission] = {}
+    for submission in submissions:
+        run = submission.run
+        if (other := first.setdefault((run.namespace, run.name), submission)) is not submission:
+            message = f"{other.document.where(())} is also named {run.name}"
+            problem = Problem(("metadata", "name"), message, "give each run a name of its own")
+            raise InvalidInput(submission.document.describe(problem))
