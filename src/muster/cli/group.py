@@ -1,0 +1,59 @@
+"""The subcommands. Each is a module with a `command`, imported only when it is called."""
+
+from importlib import import_module
+
+import click
+
+from muster import __version__
+from muster.cli import defaults
+
+_MODULES = {
+    "run": "run",
+    "check": "check",
+    "why": "why",
+    "list": "listing",
+    "get": "get",
+    "logs": "logs",
+    "wait": "wait",
+    "exec": "execute",
+    "suspend": "suspend",
+    "resume": "resume",
+    "scale": "scale",
+    "rerun": "rerun",
+    "delete": "delete",
+    "render": "render",
+    "trials": "trials",
+    "install": "install",
+    "uninstall": "uninstall",
+    "operator": "operator",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = import_module(f"muster.cli.{_MODULES[cmd_name]}").command
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            from muster.manifest.spelling import near_miss
+
+            close = near_miss(args[0], _MODULES)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="muster")
+@click.pass_context
+def muster(ctx: click.Context) -> None:
+    """Run distributed training on this machine or on Kubernetes, and learn why it is stuck."""
+    assert isinstance(ctx.command, click.Group) and ctx.invoked_subcommand
+    ctx.default_map = {ctx.invoked_subcommand: defaults.read(ctx.command, ctx)}

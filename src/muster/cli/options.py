@@ -1,0 +1,144 @@
+"""The options that every command shares, and the event loop that each runs in."""
+
+import asyncio
+import shlex
+import signal
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import wraps
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from muster.cli import values
+from muster.client.target import Target, Where, connect
+from muster.times import parse_duration
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Parsed(click.ParamType):
+    """An option's type, from a function that raises ValueError with a message for the user."""
+
+    def __init__(self, parse: Callable[[str], object], name: str) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = Parsed(parse_duration, "DURATION")
+
+
+class TakesCommand(click.Command):
+    """Passes whatever follows `--` as `words`, apart from the other arguments."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:cut])
+        ctx.params["words"] = args[cut + 1 :]
+        return rest
+
+
+def stacked(options: Sequence[Callable[[Any], Any]]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def was_typed(parameter: str) -> bool:
+    """As opposed to having come from a default."""
+    source = click.get_current_context().get_parameter_source(parameter)
+    return source is ParameterSource.COMMANDLINE
+
+
+output_format = click.option(
+    "-o",
+    "--format",
+    "form",
+    type=click.Choice(["json", "yaml"]),
+    help="Print one document on stdout, and nothing else.",
+)
+
+_WHERE = [
+    click.option(
+        "--on",
+        type=click.Choice(["local", "k8s"]),
+        default="local",
+        envvar="MUSTER_ON",
+        help="This machine or a cluster.  [default: local, or MUSTER_ON]",
+    ),
+    click.option(
+        "-n", "--namespace", type=Parsed(values.namespace, "NAME"), help="The namespace to use."
+    ),
+    click.option("--context", metavar="NAME", help="The kubeconfig context to use."),
+    click.option("--kubeconfig", metavar="FILE", help="The kubeconfig to use."),
+]
+
+
+def located(function: Callable[..., T]) -> Callable[..., T]:
+    """Adds `--on` and its kin, and passes them as one `Where`."""
+
+    @stacked(_WHERE)
+    @wraps(function)
+    def callback(**options: Any) -> T:
+        where = Where(*(options.pop(field) for field in Where._fields))
+        if where.on == "local" and (was_typed("context") or was_typed("kubeconfig")):
+            raise click.UsageError("--context and --kubeconfig choose a cluster: add --on k8s")
+        return function(where, **options)
+
+    return callback
+
+
+def targeted(function: Callable[..., Awaitable[int | None]]) -> Callable[..., int | None]:
+    """Makes a command of a coroutine that takes a `Target` and returns an exit code."""
+
+    @located
+    @wraps(function)
+    def callback(where: Where, **options: Any) -> int | None:
+        return on_target(where, lambda target: function(target, **options))
+
+    return callback
+
+
+def on_target(where: Where, work: Callable[[Target], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        async with connect(where) as target:
+            return await work(target)
+
+    return run_loop(connected())
+
+
+def run_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Each Ctrl-C, SIGTERM or hang-up cancels `work`, which may take its time to clear up."""
+
+    async def interruptible() -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await work
+
+    try:
+        return asyncio.run(interruptible())
+    except asyncio.CancelledError:
+        raise click.Abort from None
+
+
+def reference(name: str, namespace: str) -> str:
+    """A run's name with the flags that find it again, for a command that we suggest."""
+    typed = click.get_current_context().params
+    flags = [name]
+    if typed["on"] != "local":
+        flags += ["--on", typed["on"], "-n", namespace]
+        flags += [w for k in ("context", "kubeconfig") if typed[k] for w in (f"--{k}", typed[k])]
+    return shlex.join(flags)

@@ -1,0 +1,48 @@
+import click
+
+from muster.cli import findings
+from muster.cli.options import TakesCommand, located, output_format
+from muster.cli.output import as_list, emit, one_or_list, say
+from muster.cli.wishes import sourced, wishing
+from muster.client.submission import Submission, Wishes, prepare
+from muster.client.target import Where
+from muster.errors import InvalidInput
+from muster.frameworks.site import ClusterSite
+from muster.jobs import children
+from muster.jobs.plan import Settings
+from muster.manifest.document import Document
+from muster.objects import Obj
+
+
+@click.command(cls=TakesCommand)
+@sourced
+@click.option("--manifest", is_flag=True, help="Print the job itself, to keep and edit.")
+@wishing
+@output_format
+@located
+def command(
+    where: Where, documents: list[Document], manifest: bool, wishes: Wishes, form: str | None
+) -> int:
+    """Print the pods and other objects that a job becomes on a cluster."""
+    # A manifest that is to be kept should not be tied to a namespace that nobody chose.
+    submissions = prepare(documents, wishes, "" if manifest else "default")
+    found = [finding for submission in submissions for finding in submission.findings]
+    for finding in found:
+        say(findings.describe(finding))
+    if not all(submission.is_sound for submission in submissions):
+        return InvalidInput.exit_code
+    if manifest:
+        emit(one_or_list([_manifest(each) for each in submissions]), form or "yaml")
+    else:
+        emit(as_list([obj for each in submissions for obj in _objects(each)]), form or "yaml")
+    return 0
+
+
+def _manifest(submission: Submission) -> Obj:
+    obj = submission.run.obj
+    return {**obj, "metadata": {key: value for key, value in obj["metadata"].items() if value}}
+
+
+def _objects(submission: Submission) -> list[Obj]:
+    assert submission.job is not None
+    return children.render(submission.job, Settings(site=ClusterSite()))

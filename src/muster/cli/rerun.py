@@ -1,0 +1,24 @@
+import click
+
+from muster.cli.options import targeted
+from muster.cli.session import Conduct, conducted, see_through
+from muster.cli.wishes import wishing
+from muster.client.lookup import find_job
+from muster.client.rerunning import again
+from muster.client.submission import Wishes, prepare
+from muster.client.target import Target
+
+
+@click.command()
+@click.argument("reference", metavar="NAME")
+@wishing
+@conducted
+@targeted
+async def command(target: Target, reference: str, wishes: Wishes, conduct: Conduct) -> int:
+    """Run it again, with changes if you like.
+
+    The new run gets a new name, unless --replace puts it in the old one's place.
+    """
+    job = await find_job(target, reference)
+    documents, wishes = await again(target, job, wishes, in_its_place=conduct.replace)
+    return await see_through(target, prepare(documents, wishes, target.namespace), conduct)

@@ -1,0 +1,215 @@
+"""One `muster run`, from checking its submissions to clearing up after them."""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from functools import wraps
+from typing import Any
+
+import click
+
+from muster.cli import INTERRUPTED, findings, values
+from muster.cli.ending import describe_ending, exit_code
+from muster.cli.job_view import JobView
+from muster.cli.options import DURATION, Parsed, T, output_format, reference, stacked, was_typed
+from muster.cli.output import emit, one_or_list
+from muster.cli.screen import Screen
+from muster.client import actions, checking, submitting
+from muster.client.submission import Submission
+from muster.client.target import Target
+from muster.client.tracking import in_background
+from muster.errors import InvalidInput, TimedOut
+from muster.frameworks.job import Job
+from muster.frameworks.run import Run
+from muster.times import format_duration
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conduct:
+    detach: bool
+    replace: bool
+    remove: bool
+    timeout: timedelta | None
+    expected: re.Pattern[str] | None
+    no_check: bool
+    create_namespace: bool
+    form: str | None
+
+
+_OPTIONS = [
+    click.option("-d", "--detach", is_flag=True, help="Print the name, and leave it running."),
+    click.option("--replace", is_flag=True, help="First delete any run of this name."),
+    click.option("--rm", "remove", is_flag=True, help="Delete it afterwards, however it ends."),
+    click.option("--timeout", type=DURATION, help="Give up after this long, with exit code 124."),
+    click.option(
+        "--expect-log",
+        "expected",
+        type=Parsed(values.pattern, "REGEX"),
+        help="Fail unless a line of some replica's log matches.",
+    ),
+    click.option("--no-check", is_flag=True, help="Submit it whatever `muster check` would say."),
+    click.option("--create-namespace", is_flag=True, help="Create the namespace if it is missing."),
+    output_format,
+]
+_NEED_FOLLOWING = {"remove": "--rm", "timeout": "--timeout", "expected": "--expect-log"}
+
+
+def conducted(function: Callable[..., T]) -> Callable[..., T]:
+    """Adds the options that say how a run is seen through, and passes them as `conduct`."""
+
+    @stacked(_OPTIONS)
+    @wraps(function)
+    def callback(**options: Any) -> T:
+        conduct = Conduct(**{field.name: options.pop(field.name) for field in fields(Conduct)})
+        for name, flag in _NEED_FOLLOWING.items():
+            if conduct.detach and was_typed(name):
+                raise click.UsageError(f"{flag} needs this command to stay, so not with --detach")
+        return function(conduct=conduct, **options)
+
+    return callback
+
+
+async def see_through(target: Target, submissions: Sequence[Submission], conduct: Conduct) -> int:
+    async with Screen.open(stdout_is_taken=bool(conduct.form)) as screen:
+        session = _Session(target, conduct, screen)
+        code = await session.run(submissions)
+    if conduct.form and session.runs:
+        emit(one_or_list([run.obj for run in session.runs]), conduct.form)
+    return code
+
+
+class _Session:
+    def __init__(self, target: Target, conduct: Conduct, screen: Screen) -> None:
+        self._target = target
+        self._conduct = conduct
+        self._screen = screen
+        self._started: list[Run] = []
+        self._views: list[JobView] = []
+        self._following: asyncio.Task[None] | None = None
+
+    @property
+    def runs(self) -> list[Run]:
+        """As they were last seen."""
+        return [view.tracker.run for view in self._views] or self._started
+
+    async def run(self, submissions: Sequence[Submission]) -> int:
+        conduct = self._conduct
+        limit = None if conduct.detach else conduct.timeout
+        try:
+            async with asyncio.timeout(None if limit is None else limit.total_seconds()):
+                if not await self._start(submissions):
+                    return InvalidInput.exit_code
+                if conduct.detach:
+                    return await self._leave()
+                self._following = asyncio.create_task(self._follow())
+                await asyncio.shield(self._following)
+            return await self._conclude()
+        except TimeoutError:
+            assert limit is not None
+            await self._give_up("TimedOut", f"the timeout of {format_duration(limit)} passed")
+            return TimedOut.exit_code
+        except asyncio.CancelledError:
+            await self._give_up("Interrupted", "it was interrupted")
+            return INTERRUPTED
+        finally:
+            if conduct.remove and not conduct.detach:
+                await asyncio.gather(*map(self._remove, self._started))
+
+    async def _start(self, submissions: Sequence[Submission]) -> bool:
+        """Nothing is deleted or started until every submission has passed."""
+        target, conduct, say = self._target, self._conduct, self._screen.say
+        if conduct.create_namespace and all(each.is_sound for each in submissions):
+            for namespace in {each.run.namespace for each in submissions}:
+                await submitting.create_namespace(target, namespace)
+        examine = checking.admit if conduct.no_check else checking.check
+        found = [finding for each in submissions for finding in await examine(target, each)]
+        for finding in dict.fromkeys(found):
+            say(findings.describe(finding))
+        if findings.has_error(found):
+            return False
+        in_the_way = [
+            old
+            for each in submissions
+            for old in await submitting.namesakes(target, each.run, replace=conduct.replace)
+        ]
+        await submitting.make_room(target, in_the_way, say)
+        for submission in submissions:
+            # Cut off half way, it could leave a run that --rm does not know of.
+            creating = asyncio.create_task(self._submit(submission))
+            try:
+                await asyncio.shield(creating)
+            finally:
+                await creating
+        return True
+
+    async def _submit(self, submission: Submission) -> None:
+        target, told = self._target, set[str]()
+
+        def note(text: str) -> None:
+            if text not in told:
+                told.add(text)
+                self._screen.say(f"{click.style('note:', fg='blue', bold=True)} {text}")
+
+        run = await submitting.submit(target, submission, detach=self._conduct.detach, note=note)
+        self._started.append(run)
+        place = "on this machine" if target.is_local else f"in namespace {run.namespace}"
+        self._screen.say(f"Started {run} {place}")
+
+    async def _leave(self) -> int:
+        for run in self._started:
+            self._say_how_to_return(run)
+            if not self._conduct.form:
+                await self._screen.write(f"{run.name}\n")
+        return 0
+
+    async def _follow(self) -> None:
+        for run in self._started:
+            assert isinstance(run, Job)
+            many, expected = len(self._started) > 1, self._conduct.expected
+            view = JobView(self._target, run, self._screen, one_of_many=many, expected=expected)
+            self._views.append(view)
+        async with in_background() as tasks:
+            for view in self._views:
+                tasks.create_task(view.follow())
+
+    async def _conclude(self) -> int:
+        codes, expected = [], self._conduct.expected
+        for view in self._views:
+            run = view.tracker.run
+            self._screen.say(await describe_ending(self._target, run))
+            codes.append(exit_code(run))
+            if expected and not view.has_seen_expected and not codes[-1]:
+                message = f"no line in the logs of {run} matches --expect-log {expected.pattern!r}"
+                self._screen.say(f"{click.style('error:', fg='red', bold=True)} {message}")
+                codes.append(1)
+        return max(codes)
+
+    async def _give_up(self, reason: str, because: str) -> None:
+        target, following = self._target, self._following
+        if not target.is_local:
+            self._screen.say(f"Stopped following, because {because}")
+            if following:
+                following.cancel()
+                await asyncio.wait([following])
+            for run in () if self._conduct.remove else self._started:
+                self._say_how_to_return(run)
+            return
+        self._screen.say(f"Stopping, because {because}. Ctrl-C kills what is left at once")
+        for _ in ("gently", "by force"):
+            for run in self._started:
+                target.interrupt(run, reason, because)
+            # The logs go on through the grace period, in which ranks save their checkpoints.
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(following or asyncio.sleep(0))
+                return
+
+    async def _remove(self, run: Run) -> None:
+        await actions.delete(self._target, run)
+        self._screen.say(f"Deleted {run}")
+
+    def _say_how_to_return(self, run: Run) -> None:
+        name = reference(run.name, run.namespace)
+        self._screen.say(f"  follow it:  muster logs -f {name}\n  end it:     muster delete {name}")

@@ -1,0 +1,114 @@
+"""The options that build a job from a command, or change a manifest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from muster.cli import values
+from muster.cli.options import Parsed, T, stacked, was_typed
+from muster.client.loading import load
+from muster.client.submission import Wishes
+from muster.frameworks.registry import KINDS, kinds_called
+from muster.jobs.overrides import Overrides, starter
+from muster.manifest.document import Document
+
+_COUNT = click.IntRange(min=1)
+_PAIR = Parsed(values.pair, "NAME=VALUE")
+_QUANTITY = Parsed(values.quantity, "AMOUNT")
+
+
+def _option(flags: str, kind: Any, text: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*flags.split(), type=kind, help=text, **settings)
+
+
+def _repeatable(flags: str, kind: Any, text: str, **settings: Any) -> Callable[[Any], Any]:
+    return _option(flags, kind, f"{text} Repeatable.", multiple=True, **settings)
+
+
+_OPTIONS = [
+    _option("--name", str, "The run's name.  [default: the manifest's, or a unique one]"),
+    _option("--workers", _COUNT, "Replicas that train, the Master among them.", metavar="N"),
+    _option("--procs-per-worker processes", _COUNT, "Processes in each worker.", metavar="N"),
+    _option("--gpus", click.IntRange(min=0), "GPUs for each worker.", metavar="N"),
+    _option("--cpus", _QUANTITY, "CPUs for each worker."),
+    _option("--memory", _QUANTITY, "Memory for each worker, such as 16Gi."),
+    _option("--image", str, "The image. A local run does not use it."),
+    _option("--entrypoint", Parsed(values.words, "COMMAND"), "Replaces the container's command."),
+    _repeatable("--env variables", _PAIR, "Set a variable."),
+    _repeatable(
+        "--secret secrets", Parsed(values.secret, "VAR"), "Pass a variable of yours as a secret."
+    ),
+    _repeatable(
+        "--mount mounts", Parsed(values.mount, "CLAIM=DIR"), "The folder for a claim, locally."
+    ),
+    _option(
+        "--code",
+        click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+        "The working directory of a local run.  [default: this one]",
+    ),
+    _repeatable("--pull-secret pull_secrets", str, "A Secret to pull images with.", metavar="NAME"),
+    _option("--service-account", str, "The account that the pods run as.", metavar="NAME"),
+    _option("--queue", str, "The Kueue queue to wait in.", metavar="NAME"),
+    _repeatable("--node-selector", _PAIR, "Use only nodes with this label."),
+    _repeatable(
+        "--toleration tolerations",
+        Parsed(values.toleration, "KEY[=VALUE][:EFFECT]"),
+        "Allow nodes with this taint.",
+    ),
+]
+
+
+def wishing(function: Callable[..., T]) -> Callable[..., T]:
+    """Adds the options that override a manifest, and passes them as `wishes`."""
+
+    @stacked(_OPTIONS)
+    @wraps(function)
+    def callback(**options: Any) -> T:
+        changes = {field.name: options.pop(field.name) for field in fields(Overrides)}
+        for mapping in ("variables", "node_selector"):
+            changes[mapping] = dict(changes[mapping])
+        wishes = Wishes(
+            name=options.pop("name"),
+            namespace=options["namespace"],
+            overrides=Overrides(**changes),
+            code=options.pop("code"),
+            mounts=dict(options.pop("mounts")),
+        )
+        return function(wishes=wishes, **options)
+
+    return callback
+
+
+def sourced(function: Callable[..., T]) -> Callable[..., T]:
+    """Adds `FILE...` and `--kind`, and passes what they or the command give as `documents`.
+
+    The command's class must be `TakesCommand`.
+    """
+    frameworks = list(dict.fromkeys(kind.framework for kind in KINDS))
+
+    @click.argument("files", nargs=-1, metavar="FILE... | -- COMMAND...")
+    @click.option(
+        "--kind",
+        default=frameworks[0],
+        metavar="KIND",
+        help=f"The job to build around COMMAND: {', '.join(frameworks)}.  [default: pytorch]",
+    )
+    @wraps(function)
+    def callback(files: Sequence[str], kind: str, words: Sequence[str], **options: Any) -> T:
+        if files and words:
+            raise click.UsageError(
+                "Give manifests or a command, not both. --entrypoint changes a manifest's command."
+            )
+        if not words and (was_typed("kind") or not files):
+            raise click.UsageError("Give a manifest, or a command after --: -- python train.py")
+        if files:
+            return function(documents=load(files), **options)
+        if not (kinds := kinds_called(kind)):
+            raise click.UsageError(f"--kind {kind} is not one of {', '.join(frameworks)}")
+        return function(documents=[Document(starter(kinds[0], words), "")], **options)
+
+    return callback
