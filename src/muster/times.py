@@ -30,7 +30,7 @@ def parse_duration(text: str) -> timedelta:
 def format_duration(span: timedelta) -> str:
     """The two largest units: `45s`, `3m20s`, `2h5m`."""
     left = max(0, int(span.total_seconds()))
-    parts = []
+    parts: list[str] = []
     for unit in "dhms":
         count, left = divmod(left, int(_SECONDS_IN[unit]))
         if count or parts:

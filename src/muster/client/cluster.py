@@ -68,7 +68,7 @@ class ClusterTarget(Target):
         if isinstance(run, Job):  # Kubeflow's operator would not add it
             for role in run.roles.values():
                 add_shared_memory(role.template["spec"])
-        if pod := _own_pod():
+        if pod := own_pod():
             run.obj["metadata"].setdefault("annotations", {})[labels.SUBMITTED_FROM] = pod
         return view(await self.backend.create(run.obj))
 
@@ -87,7 +87,7 @@ class ClusterTarget(Target):
         pass
 
 
-def _own_pod() -> str | None:
+def own_pod() -> str | None:
     """`namespace/name`, if this process runs in a pod."""
     try:
         return f"{_OWN_NAMESPACE.read_text().strip()}/{socket.gethostname()}"
