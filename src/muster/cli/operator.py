@@ -3,25 +3,29 @@
 import asyncio
 import re
 from datetime import timedelta
+from typing import Any
 
 import click
 
-from muster.times import parse_duration
+from muster.cli import values
+from muster.cli.options import DURATION, Parsed
+from muster.frameworks.registry import KINDS
+from muster.operator.options import EXPERIMENT, LeaseName, Options
 
-_LEASE = re.compile(r"(?:([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-.a-z0-9]*)")
-
-
-def _duration(_context: click.Context, _option: click.Parameter, text: str) -> timedelta:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+_SKIPPABLE = [*dict.fromkeys(kind.framework for kind in KINDS if not kind.native), EXPERIMENT]
 
 
-def _lease(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str | None, str]:
-    if match := _LEASE.fullmatch(text):
-        return match[1], match[2]
-    raise click.BadParameter(f"{text!r} is not a Lease's name: write NAME or NAMESPACE/NAME")
+def _lease(text: str) -> LeaseName:
+    namespace, slash, name = text.rpartition("/")
+    if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
+        raise ValueError(f"{text!r} is not a Lease's name: write NAME or NAMESPACE/NAME")
+    return LeaseName(values.namespace(namespace) if slash else None, name)
+
+
+def _term(text: str) -> timedelta:
+    if (term := values.duration(text)) < timedelta(seconds=1):
+        raise ValueError(f"{text} is too short: use 1s or more")
+    return term
 
 
 @click.command("operator")
@@ -30,8 +34,16 @@ def _lease(_context: click.Context, _option: click.Parameter, text: str) -> tupl
     "--namespace",
     "namespaces",
     multiple=True,
-    metavar="NAME",
+    type=Parsed(values.namespace, "NAME"),
     help="Serve only this namespace; repeat it for more.  [default: all]",
+)
+@click.option(
+    "--skip",
+    "skipped",
+    multiple=True,
+    type=click.Choice(_SKIPPABLE),
+    metavar="KIND",
+    help=f"Leave a kind to another operator; repeat it for more: {', '.join(_SKIPPABLE)}.",
 )
 @click.option("--kubeconfig", metavar="FILE", help="Instead of KUBECONFIG or the pod's account.")
 @click.option("--context", metavar="NAME", help="The kubeconfig's context.")
@@ -44,24 +56,21 @@ def _lease(_context: click.Context, _option: click.Parameter, text: str) -> tupl
     "--lost-node-wait",
     default="2m",
     show_default=True,
-    metavar="DURATION",
-    callback=_duration,
+    type=DURATION,
     help="How long past its grace period a deleted pod may linger before it is forced out.",
 )
 @click.option(
     "--lease",
     default="muster-operator",
     show_default=True,
-    metavar="[NAMESPACE/]NAME",
-    callback=_lease,
+    type=Parsed(_lease, "[NAMESPACE/]NAME"),
     help="Of the operators that share this Lease, one works and the rest stand by.",
 )
 @click.option(
     "--lease-duration",
     default="15s",
     show_default=True,
-    metavar="DURATION",
-    callback=_duration,
+    type=Parsed(_term, "DURATION"),
     help="How long a silent leader is waited for.",
 )
 @click.option(
@@ -75,34 +84,10 @@ def _lease(_context: click.Context, _option: click.Parameter, text: str) -> tupl
     metavar="PORT",
     help="For /healthz, /readyz and /metrics. 0 picks a free one.",
 )
-def command(
-    namespaces: tuple[str, ...],
-    kubeconfig: str | None,
-    context: str | None,
-    gang_scheduler: str | None,
-    lost_node_wait: timedelta,
-    lease: tuple[str | None, str],
-    lease_duration: timedelta,
-    host: str,
-    port: int,
-) -> None:
-    """Run a cluster's training jobs, in place of Kubeflow's operators."""
+def command(**options: Any) -> None:
+    """Run a cluster's jobs and experiments, in place of Kubeflow's operators."""
     from muster.operator.json_logs import log_to_stderr
-    from muster.operator.process import Options, serve
+    from muster.operator.process import serve
 
-    if lease_duration < timedelta(seconds=1):
-        raise click.BadParameter("it must be 1s or more", param_hint="--lease-duration")
-    options = Options(
-        kubeconfig=kubeconfig,
-        context=context,
-        namespaces=sorted(set(namespaces)),
-        gang_scheduler=gang_scheduler,
-        lost_node_wait=lost_node_wait,
-        lease_namespace=lease[0],
-        lease_name=lease[1],
-        lease_duration=lease_duration,
-        host=host,
-        port=port,
-    )
     log_to_stderr()
-    asyncio.run(serve(options))
+    asyncio.run(serve(Options(**options)))

@@ -10,7 +10,15 @@ from muster.backends.interface import Backend
 from muster.control.inventory import Inventory
 from muster.control.recorder import Recorder
 from muster.control.throttle import URGENT_WIDTH, Throttle
-from muster.errors import AlreadyExists, Denied, Forbidden, MusterError, NotFound, Rejected
+from muster.errors import (
+    AlreadyExists,
+    Denied,
+    Forbidden,
+    MusterError,
+    NotFound,
+    NotServed,
+    Rejected,
+)
 from muster.frameworks import labels
 from muster.frameworks.job import Job
 from muster.jobs.plan import Deletion, Event, Patch, Plan
@@ -102,7 +110,7 @@ class Applier:
             except AlreadyExists as error:
                 if obj["kind"] != SECRET.kind and not await self._adopt(job, obj):
                     raise Refused(obj, error) from error
-            except (Rejected, Denied, Forbidden) as error:
+            except (Rejected, Denied, Forbidden, NotServed) as error:
                 raise Refused(obj, error) from error
 
         try:
@@ -131,19 +139,22 @@ class Applier:
 
 
 async def _for_each(items: Sequence[_Item], act: Callable[[_Item], Awaitable[None]]) -> None:
-    """Act on several at a time. After a failure, finish those begun and begin no more."""
-    waiting = iter(items)
-    failures: list[Exception] = []
+    """Act on several at a time. After a failure, finish those begun and begin no more.
+
+    The earliest item's failure is raised, so that the same trouble always reads the same.
+    """
+    waiting = enumerate(items)
+    failures: dict[int, Exception] = {}
 
     async def work() -> None:
-        try:
-            for item in waiting:
+        for position, item in waiting:
+            try:
                 await act(item)
-                if failures:
-                    return
-        except Exception as error:
-            failures.append(error)
+            except Exception as error:
+                failures[position] = error
+            if failures:
+                return
 
     await asyncio.gather(*(work() for _ in range(min(len(items), URGENT_WIDTH))))
     if failures:
-        raise failures[0]
+        raise failures[min(failures)]

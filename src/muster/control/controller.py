@@ -14,18 +14,20 @@ from muster.control.inventory import Inventory, Scope, key_of_job
 from muster.control.recorder import Recorder
 from muster.control.throttle import Throttle
 from muster.control.work_queue import WorkQueue
-from muster.errors import InvalidInput
+from muster.errors import InvalidInput, MusterError
 from muster.frameworks.job import Job
 from muster.frameworks.registry import view
 from muster.jobs import planner, restarts
 from muster.jobs.members import Phase, members_of
 from muster.jobs.plan import Cause, Observed, Plan, Rival, Settings
 from muster.jobs.status import State, Status
-from muster.objects import Obj, name_of, uid_of
+from muster.objects import Obj, dig, name_of, uid_of
 from muster.resources import POD
 
 DELETED = "Deleted"
 _LULL_SECONDS = 0.1
+_RIVALRY_SECONDS = 0.5
+"""Looking at every other job is costly, so their changes are gathered for this long."""
 
 
 class Controller:
@@ -59,8 +61,9 @@ class Controller:
             await self._queue.run()
 
     def _notice(self, key: Key) -> None:
-        for affected in (key, *self._contenders):
-            self._queue.add(affected)
+        self._queue.add(key)
+        for contender in self._contenders:
+            self._queue.add_after(contender, _RIVALRY_SECONDS)
 
     async def _reconcile_all(self, key: Key) -> None:
         objects = {uid_of(obj): obj for obj in self.inventory.jobs(key)}
@@ -72,33 +75,56 @@ class Controller:
         self._contenders.discard(key)
         # Oldest first: where two kinds share a name, the one that is refused must not block it.
         for obj in sorted(objects.values(), key=lambda obj: obj["metadata"]["creationTimestamp"]):
-            dossier = dossiers.get(uid_of(obj)) or Dossier()
+            if uid_of(obj) not in dossiers:
+                dossiers[uid_of(obj)] = Dossier(obj)
+            await self._reconcile(dossiers[uid_of(obj)], obj)
+
+    async def _reconcile(self, dossier: Dossier, obj: Obj) -> None:
+        try:
             for warning in dossier.update(obj):
                 self.recorder.record(dossier.job, warning)
-            dossiers[uid_of(obj)] = dossier
-            await self._reconcile(dossier)
+            seen = await self._observe(dossier)
+            plan = self._plan(seen)
+        except MusterError:
+            raise
+        except Exception as error:
+            # A job that cannot even start should say so. One at work may outlast the fault.
+            if not dig(obj, "status", "startTime"):
+                message = f"muster cannot run this job, which is a bug in muster: {error!r}"
+                dossier.fatal = Cause("InternalError", message)
+            raise
+        await self._carry_out(dossier, seen, plan)
 
-    async def _reconcile(self, dossier: Dossier) -> None:
-        job = dossier.job
-        seen = await self._observe(dossier)
-        plan = self._plan(seen)
+    async def _carry_out(self, dossier: Dossier, seen: Observed, plan: Plan) -> None:
+        job, key = seen.job, key_of_job(seen.job.obj)
 
         def on_stored(stored: Obj) -> None:
             nonlocal job
-            before, job = Status(job), type(job)({**stored, "spec": job.spec})
-            for state in State:
-                if Status(job).holds(state) and not before.holds(state):
-                    self._on_state(job, state)
+            if stored is not job.obj:
+                before, job = Status(job), type(job)({**stored, "spec": job.spec})
+                for state in filter(Status(job).holds, State):
+                    if not before.holds(state):
+                        self._on_state(job, state)
 
+        # Telling of a refusal changes the job, which must not bring on the next try at once.
+        pause = (dossier.refusal.retry_at - clock.now()).total_seconds() if dossier.refusal else 0
+        if pause > 0:
+            plan = _without_creations(plan)
+            self._queue.add_after(key, pause)
         try:
             await self._applier.apply(job, plan, on_stored=on_stored)
         except Refused as refusal:
             cause = Cause(refusal.reason, str(refusal))
-            seen = replace(seen, fatal=cause) if refusal.permanent else replace(seen, stall=cause)
-            plan = self._plan(replace(seen, job=job))
-            on_stored(await self._applier.store(job, plan, self._throttle.urgent))
-            if not refusal.permanent:
-                raise
+            if refusal.permanent:
+                plan = self._plan(replace(seen, job=job, fatal=cause))
+                on_stored(await self._applier.store(job, plan, self._throttle.urgent))
+            else:
+                dossier.note_refusal(cause, clock.now())
+                self._queue.add(key)
+        else:
+            if dossier.refusal and pause <= 0:
+                dossier.refusal = None
+                self._queue.add(key)
 
     async def _observe(self, dossier: Dossier) -> Observed:
         job = dossier.job
@@ -116,7 +142,8 @@ class Controller:
         dossier.logs = known | await logs.last_lines(self._backend, unread)
         timeout = restarts.hang_timeout(job)
         spoke = await logs.last_output(self._backend, members, within=timeout) if timeout else None
-        return replace(seen, logs=dossier.logs, last_output=spoke, rivals=self._rivals)
+        stall = dossier.refusal.cause if dossier.refusal else None
+        return replace(seen, logs=dossier.logs, last_output=spoke, rivals=self._rivals, stall=stall)
 
     def _plan(self, seen: Observed) -> Plan:
         job, key, now = seen.job, key_of_job(seen.job.obj), clock.now()
@@ -128,8 +155,7 @@ class Controller:
         if plan.pods and (squatter := self._squatter(job)):
             # Started now, part of the gang would dial the pods of another job.
             stall = Cause("FailedCreatePod", f"pod {squatter} belongs to another job of this name")
-            plan = planner.plan(replace(seen, stall=stall), self._settings, now)
-            plan.prerequisites = plan.pods = plan.afterthoughts = []
+            plan = _without_creations(planner.plan(replace(seen, stall=stall), self._settings, now))
         if plan.wake_at:
             self._queue.add_after(key, (plan.wake_at - now).total_seconds())
         if plan.depends_on_rivals:
@@ -146,6 +172,10 @@ class Controller:
             # Only a job with pods can be in the way, and its spec has been found sound.
             if pods := _pods(self.inventory.labelled(key_of_job(obj))):
                 yield Rival(view(obj), members_of(view(obj), pods))
+
+
+def _without_creations(plan: Plan) -> Plan:
+    return replace(plan, prerequisites=[], pods=[], afterthoughts=[])
 
 
 def _pods(objects: list[Obj]) -> list[Obj]:

@@ -1,7 +1,11 @@
 """What a controller keeps about one job to save work. Losing it changes no decision."""
 
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
 from muster.frameworks import labels
 from muster.frameworks.job import Job
+from muster.frameworks.registry import view
 from muster.jobs import admission
 from muster.jobs.plan import Cause, Event
 from muster.jobs.status import Status
@@ -10,12 +14,27 @@ from muster.manifest.problems import Problem, format_path
 from muster.objects import Obj, annotations_of
 
 _MOST_WARNINGS = 5
+_FIRST_PAUSE = timedelta(seconds=0.25)
+_LONGEST_PAUSE = timedelta(seconds=15)
+
+
+class Refusal(NamedTuple):
+    """The server's latest no to one of the job's objects."""
+
+    cause: Cause
+    at: datetime
+    pause: timedelta
+
+    @property
+    def retry_at(self) -> datetime:
+        return self.at + self.pause
 
 
 class Dossier:
-    def __init__(self) -> None:
-        self.job: Job
+    def __init__(self, obj: Obj) -> None:
+        self.job: Job = view(obj)
         self.fatal: Cause | None = None
+        self.refusal: Refusal | None = None
         self.logs: dict[str, str] = {}
         self._checked: tuple[object, ...] = ()
 
@@ -26,7 +45,7 @@ class Dossier:
         if edition == self._checked:
             self.job = type(self.job)({**obj, "spec": self.job.spec})
             return []
-        self._checked = edition
+        self._checked, self.refusal = edition, None
         parsed, problems = admission.parse(Document(obj, ""))
         self.job = type(parsed)({**obj, "spec": parsed.spec})
         if not any(map(admission.is_fatal, problems)):
@@ -38,6 +57,10 @@ class Dossier:
         self.fatal = Cause(reason, _sentence(fatal)) if fatal else None
         warnings = [] if fatal or status.finished else problems[:_MOST_WARNINGS]
         return [Event("Warning", reason, _sentence(problem)) for problem in warnings]
+
+    def note_refusal(self, cause: Cause, now: datetime) -> None:
+        pause = min(self.refusal.pause * 2, _LONGEST_PAUSE) if self.refusal else _FIRST_PAUSE
+        self.refusal = Refusal(cause, now, pause)
 
 
 def _sentence(problem: Problem) -> str:

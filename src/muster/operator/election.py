@@ -54,7 +54,7 @@ class Election:
                     await self._hold(elected_at)
                     working.cancel()
                 self.leading = False
-                log.warning("stopped work: the Lease was not renewed in time")
+                log.warning("lost the Lease, and stopped work")
         finally:
             self.leading = False
             await self._release()
@@ -96,14 +96,23 @@ class Election:
             # Whoever held a Lease that was deleted may still be at work.
             if not self._is_free():
                 return False
-            new = LEASE.new(self._name, self._namespace, spec=self._terms(None))
-            self._observe(await self._backend.create(new))
+            self._observe(await self._create())
             return True
         self._observe(lease)
         if not self._is_free():
             return False
         self._observe(await self._amend(lease, self._terms(lease)))
         return True
+
+    async def _create(self) -> Obj:
+        lease = LEASE.new(self._name, self._namespace, spec=self._terms(None))
+        try:
+            return await self._backend.create(lease)
+        except NotFound:
+            raise NotFound(
+                f"the namespace {self._namespace}, where the Lease is kept, does not exist\n"
+                "  fix: create it, or name another with --lease NAMESPACE/NAME"
+            ) from None
 
     def _observe(self, lease: Obj) -> None:
         if _holder(lease) not in (_holder(self._seen), self.identity, ""):

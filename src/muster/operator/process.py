@@ -4,8 +4,6 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 
 from muster import __version__
@@ -21,6 +19,7 @@ from muster.jobs.pod_groups import group_resource
 from muster.operator import endpoints
 from muster.operator.election import Election
 from muster.operator.metrics import Metrics
+from muster.operator.options import Options
 from muster.resources import (
     AUTOSCALER,
     CONFIG_MAP,
@@ -38,27 +37,12 @@ _OWNED = (POD, SERVICE, CONFIG_MAP, AUTOSCALER, SERVICE_ACCOUNT, ROLE, ROLE_BIND
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    kubeconfig: str | None
-    context: str | None
-    namespaces: Sequence[str]
-    """All of them, if empty."""
-    gang_scheduler: str | None
-    lost_node_wait: timedelta
-    lease_name: str
-    lease_namespace: str | None
-    lease_duration: timedelta
-    host: str
-    port: int
-
-
 class Operator:
     def __init__(self, backend: KubernetesBackend, options: Options) -> None:
         self._backend = backend
         self._options = options
-        home = options.lease_namespace or min(options.namespaces, default=backend.namespace)
-        self._election = Election(backend, home, options.lease_name, options.lease_duration)
+        home = options.lease.namespace or min(options.namespaces, default=backend.namespace)
+        self._election = Election(backend, home, options.lease.name, options.lease_duration)
         self._metrics = Metrics(is_leading=lambda: self._election.leading)
         self._caught_up = False
 
@@ -79,9 +63,9 @@ class Operator:
         options = self._options
         groups = [group_resource(options.gang_scheduler)] if options.gang_scheduler else []
         scope = Scope(
-            jobs=[kind.resource for kind in KINDS if not kind.native],
+            jobs=[k.resource for k in KINDS if not k.native and k.framework not in options.skipped],
             owned=[*_OWNED, *groups],
-            namespaces=options.namespaces or [None],
+            namespaces=sorted(set(options.namespaces)) or [None],
         )
         settings = Settings(
             site=ClusterSite(os.environ.get("CUSTOM_CLUSTER_DOMAIN", ""), make_ssh_key),

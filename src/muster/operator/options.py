@@ -1,0 +1,29 @@
+"""What an operator is told on its command line."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import NamedTuple
+
+EXPERIMENT = "experiment"
+
+
+class LeaseName(NamedTuple):
+    namespace: str | None
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    namespaces: Collection[str]
+    """All of them, if empty."""
+    skipped: Collection[str]
+    """The frameworks, or `EXPERIMENT`, that another operator serves."""
+    kubeconfig: str | None
+    context: str | None
+    gang_scheduler: str | None
+    lost_node_wait: timedelta
+    lease: LeaseName
+    lease_duration: timedelta
+    host: str
+    port: int
