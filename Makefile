@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint test-cluster test-frameworks bench lock
+
+## Train a network over two ranks on this machine.
+demo: .venv/.examples
+	$(BIN)/muster run examples/pytorch/job.yaml --replace
+
+## Lint, check types, and run every test that needs neither root nor a cluster.
+test: lint
+	$(PYTEST) -n 3
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+## Test on real Kubernetes. Needs root, or a test cluster of your own: see docs/contributing.md.
+test-cluster: .venv/.dev
+	tools/with-cluster $(PYTEST) -n 4 -m "cluster and not disruptive and not frameworks"
+	tools/with-cluster $(PYTEST) -m "disruptive"
+
+## Run every framework and SDK, each from an environment of its own.
+test-frameworks: .venv/.dev
+	tools/make-env $(basename $(notdir $(wildcard tools/envs/*)))
+	tools/with-cluster $(PYTEST) -n 3 -m "frameworks and not disruptive"
+
+## Measure muster beside the floor and its peers. Run it on a quiet machine.
+bench: .venv/.dev
+	benchmarks/run-all
+
+## Pin the versions that .venv now holds.
+lock:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
