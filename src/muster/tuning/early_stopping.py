@@ -118,7 +118,7 @@ class HalvingStopper(Stopper):
 
     settings: ClassVar[Mapping[str, Setting]] = {
         "min_trials_required": whole(1, default=3),
-        "start_step": whole(1, default=1),
+        "start_step": whole(1, default=4),
         "reduction_factor": whole(2, default=3),
     }
 

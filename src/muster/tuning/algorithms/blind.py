@@ -15,12 +15,16 @@ from muster.tuning.space import Assignments, Space
 
 
 class RandomSearch(Search):
+    quick = True
+
     def propose(self, number: int, batch: Sequence[Suggestion]) -> Assignments:
         return self.draw(number)
 
 
 class GridSearch(Search):
     """Every point once: in order, or scattered if there is a `random_state`."""
+
+    quick = True
 
     @classmethod
     def problems(cls, space: Space, values: Values) -> Iterator[Problem]:

@@ -22,6 +22,7 @@ class _Rung(NamedTuple):
 
 
 class HyperbandSearch(Search):
+    quick = True
     settings: ClassVar[Mapping[str, Setting]] = {
         **SEEDED,
         "resource_name": Setting(str, "the name of a parameter", required=True),

@@ -40,6 +40,8 @@ class Search(ABC):
     extra: ClassVar[str] = ""
     """The extra of muster's that installs `modules`."""
     modules: ClassVar[tuple[str, ...]] = ()
+    quick: ClassVar[bool] = False
+    """Whether `ask` is always so fast that it may run on an event loop."""
 
     def __init__(self, space: Space, objective: Objective, values: Values, seed: str) -> None:
         self.space, self.objective, self.values = space, objective, values

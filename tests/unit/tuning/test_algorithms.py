@@ -1,0 +1,162 @@
+"""One suite for every algorithm, and then what is special about each."""
+
+import statistics
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from muster.tuning.algorithms import ALGORITHMS, create_search, missing_extras
+from muster.tuning.algorithms.search import Past
+from tests.support.searches import algorithm, choice, double, integer, search_spec
+
+MIXED = (
+    double("x", -5, 5, step="0.01"),
+    double("rate", "1e-4", 1, step="1e-4", distribution="logUniform"),
+    integer("n", 1, 9, distribution="normal"),
+    choice("name", "a b", "it's", "1.0"),
+)
+PLANE = (double("x", -5, 5), double("y", -5, 5))
+SETTINGS = {
+    "tpe": {"n_startup_trials": 4, "gamma": 0.3, "prior_weight": 2},
+    "multivariate-tpe": {"n_startup_trials": 4},
+    "bayesianoptimization": {"n_initial_points": 11},
+    "hyperband": {"resource_name": "n", "r_l": 9},
+}
+
+
+def create(name, *parameters, seed="uid", direction="minimize", **settings):
+    fields = algorithm(name, **{**SETTINGS.get(name, {}), **settings})
+    return create_search(search_spec(*parameters, algorithm=fields, direction=direction), seed=seed)
+
+
+def bowl(point):
+    return (float(point["x"]) - 2) ** 2 + (float(point.get("y", -1)) + 1) ** 2
+
+
+def run(search, count, score=bowl, *, parallel=1):
+    trials = []
+    while batch := search.ask(min(parallel, count - len(trials))):
+        for suggestion in batch:
+            search.tell(Past(*suggestion))
+        for number, point in reversed(batch):
+            trials.append(Past(number, point, True, score(point)))
+            search.tell(trials[-1])
+    return sorted(trials)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_a_search_rebuilt_from_its_trials_carries_on_the_same(name):
+    first, second = create(name, *MIXED), create(name, *MIXED)
+    trials = run(first, 12, lambda point: bowl(point) if point["n"] != "9" else None, parallel=3)
+    for trial in reversed(trials):
+        second.tell(trial)
+    ((number, point),) = second.ask(1)
+    assert first.ask(1) == [(number, point)]
+    assert number == 12
+    points = [*(trial.assignments for trial in trials), point]
+    assert len({tuple(each.values()) for each in points}) == 13
+    assert {each["name"] for each in points} <= {"a b", "it's", "1.0"}
+
+
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "hyperband"])
+def test_a_finite_space_is_tried_once_over_and_ends(name):
+    search = create(name, integer("x", 1, 3), integer("y", 1, 3, distribution="logNormal"))
+    assert not search.exhausted
+    trials = run(search, 50, parallel=4)
+    assert len({tuple(trial.assignments.values()) for trial in trials}) == len(trials) == 9
+    assert search.exhausted
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_asking_changes_nothing_and_random_state_is_the_seed(name):
+    search = create(name, *MIXED, random_state=1)
+    assert search.ask(2) == search.ask(2) == create(name, *MIXED, seed="b", random_state=1).ask(2)
+    assert search.ask(2) != create(name, *MIXED, random_state=2).ask(2)
+
+
+def test_experiments_without_a_random_state_differ():
+    assert create("random", *PLANE, seed="a").ask(1) != create("random", *PLANE, seed="b").ask(1)
+
+
+@pytest.mark.parametrize("name", ["tpe", "multivariate-tpe", "cmaes"])
+@pytest.mark.parametrize(("direction", "sign"), [("minimize", 1), ("maximize", -1)])
+def test_later_trials_gather_near_the_optimum(name, direction, sign):
+    trials = run(
+        create(name, *PLANE, direction=direction), 60, lambda p: sign * bowl(p), parallel=2
+    )
+    # Half of all random points are above 17.
+    assert statistics.median(bowl(trial.assignments) for trial in trials[-15:]) < 4
+
+
+def test_the_gaussian_process_finds_the_optimum_of_a_curve():
+    search = create("bayesianoptimization", PLANE[0], n_initial_points=4)
+    assert min(trial.score for trial in run(search, 8)) < 0.01
+
+
+def test_the_point_of_a_deleted_trial_is_tried_again():
+    search = create("grid", integer("x", 1, 3))
+    assert [trial.assignments["x"] for trial in run(search, 3)] == ["1", "2", "3"]
+    search.forget(1)
+    assert not search.exhausted
+    assert search.ask(5) == [(1, {"x": "2"})]
+
+
+def test_random_finds_even_the_least_likely_points():
+    trials = run(create("random", integer("x", 1, 200, distribution="logNormal")), 999)
+    assert sorted(int(trial.assignments["x"]) for trial in trials) == list(range(1, 201))
+
+
+def test_sobol_puts_one_point_in_each_cell():
+    points = [trial.assignments for trial in run(create("sobol", *PLANE), 16)]
+    assert len({(float(p["x"]) // 2.5, float(p["y"]) // 2.5) for p in points}) == 16
+
+
+@pytest.mark.parametrize(("strategy", "leaves"), [("none", False), ("ipop", True), ("bipop", True)])
+def test_cmaes_restarts_once_it_has_settled(strategy, leaves):
+    trials = run(create("cmaes", *PLANE, restart_strategy=strategy), 600, parallel=6)
+    settled = next(trial.number for trial in trials if trial.score < 1e-9)
+    assert any(trial.score > 0.1 for trial in trials[settled:]) is leaves
+
+
+def test_hyperband_reruns_the_best_third_with_three_times_the_budget():
+    search = create("hyperband", PLANE[0], integer("n", 1, 9))
+    trials = run(search, 99, parallel=4)
+    budgets = "".join(trial.assignments["n"] for trial in trials)
+    assert budgets == "111111111" + "333" + "9" + "33333" + "99" + "999"
+    best = sorted(trials[:9], key=lambda trial: trial.score)[:3]
+    assert [t.assignments["x"] for t in trials[9:12]] == [t.assignments["x"] for t in best]
+    assert search.exhausted
+
+
+def test_hyperband_waits_for_a_whole_rung():
+    search = create("hyperband", PLANE[0], integer("n", 1, 9))
+    for suggestion in search.ask(99):
+        search.tell(Past(*suggestion))
+    assert (len(search.trials), search.ask(1), search.exhausted) == (9, [], False)
+
+
+def test_hyperband_goes_on_past_trials_that_fail():
+    search = create("hyperband", PLANE[0], integer("n", 1, 9))
+    trials = run(search, 99, lambda _: None)
+    assert Counter(trial.assignments["n"] for trial in trials) == {"1": 9, "3": 5, "9": 3}
+    assert search.exhausted
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    spec = search_spec(algorithm=algorithm("bayesianoptimization"))
+    assert missing_extras(spec) == []
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (problem,) = missing_extras(spec)
+    assert "needs torch" in problem.message
+    assert "muster-ml[gp]" in problem.fix
+
+
+def test_a_random_search_imports_nothing_heavy():
+    script = (
+        "import sys; from muster.tuning.algorithms import create_search;"
+        f"create_search({search_spec()}, seed='').ask(1);"
+        "print(*{'optuna', 'numpy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""
