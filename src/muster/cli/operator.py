@@ -11,6 +11,7 @@ from muster.cli import values
 from muster.cli.options import DURATION, Parsed
 from muster.frameworks.registry import KINDS
 from muster.operator.options import EXPERIMENT, LeaseName, Options
+from muster.times import parse_duration
 
 _SKIPPABLE = [*dict.fromkeys(kind.framework for kind in KINDS if not kind.native), EXPERIMENT]
 
@@ -23,7 +24,7 @@ def _lease(text: str) -> LeaseName:
 
 
 def _term(text: str) -> timedelta:
-    if (term := values.duration(text)) < timedelta(seconds=1):
+    if (term := parse_duration(text)) < timedelta(seconds=1):
         raise ValueError(f"{text} is too short: use 1s or more")
     return term
 
