@@ -1,12 +1,35 @@
 """What is wrong with a submission, found before anything is created."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import get_args
+
 from muster.client.submission import Submission
 from muster.client.target import Target
 from muster.diagnosis.findings import Finding
+from muster.diagnosis.preflight.rules import review
+from muster.frameworks.job import Job
+from muster.jobs.overrides import secret_name
+from muster.manifest.problems import Severity
+from muster.resources import SECRET
 
 
-async def check(target: Target, submission: Submission) -> list[Finding]:
-    return [*submission.findings, *(await target.review(submission) if submission.is_sound else ())]
+def read_through(submission: Submission, *, for_cluster: bool = True) -> list[Finding]:
+    """What the manifest alone shows."""
+    job = submission.job
+    problems = review(job, for_cluster=for_cluster) if job and submission.is_sound else []
+    return [*submission.findings, *(Finding.of(each, submission.document) for each in problems)]
+
+
+async def check(target: Target, submission: Submission, *, detach: bool = False) -> list[Finding]:
+    """`detach` says that this process will not wait for the run."""
+    found = read_through(submission, for_cluster=not target.is_local)
+    if submission.is_sound:
+        found += await target.review(submission)
+        if submission.job and not target.is_local:
+            tried = await _try_on_cluster(target, submission, submission.job, detach=detach)
+            found += [finding for finding in tried if not _repeats(finding, found)]
+    return in_order(found)
 
 
 async def admit(target: Target, submission: Submission) -> list[Finding]:
@@ -14,3 +37,32 @@ async def admit(target: Target, submission: Submission) -> list[Finding]:
     if not submission.is_sound:
         return [finding for finding in submission.findings if finding.severity == "error"]
     return await target.review(submission)
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """Errors first, and nothing twice."""
+    return sorted(dict.fromkeys(findings), key=lambda each: get_args(Severity).index(each.severity))
+
+
+async def _try_on_cluster(
+    target: Target, submission: Submission, job: Job, *, detach: bool
+) -> list[Finding]:
+    # A local run must not pay for importing these.
+    from muster.client.cluster import own_pod
+    from muster.client.rehearsing import rehearse
+    from muster.diagnosis.preflight.live import judge
+
+    companions = [document.obj for document in submission.companions]
+    if variables := submission.wishes.overrides.secrets:
+        keys = dict.fromkeys(variables, "")
+        companions.append(SECRET.new(secret_name(job.name), job.namespace, data=keys))
+    seen = await rehearse(target.backend, job, companions)
+    submitter = "" if detach else own_pod() or ""
+    return judge(job, replace(seen, submitter=submitter), submission.document.where)
+
+
+def _repeats(tried: Finding, read: list[Finding]) -> bool:
+    """The manifest's own account has the exact line and the fix, so it is the one to keep."""
+    return tried.code in ("invalid-pod-spec", "gpu-not-requested") and any(
+        (each.code, each.severity) == (tried.code, tried.severity) for each in read
+    )

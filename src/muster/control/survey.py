@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 from muster.backends.interface import Backend
-from muster.diagnosis.capacity.cluster import ClusterFacts, is_alive
+from muster.diagnosis.capacity.cluster import ClusterFacts
 from muster.errors import Forbidden, NotFound
-from muster.objects import Obj, labels_of, name_of
+from muster.objects import Obj, labels_of, name_of, uid_of
 from muster.resources import CONFIG_MAP, NODE, POD, QUOTA
 
 Answer = TypeVar("Answer")
@@ -38,17 +38,25 @@ async def survey(backend: Backend, namespace: str) -> ClusterFacts:
     )
     if nodes is None:
         return ClusterFacts(quotas=quotas or (), unread=reader.unread)
-    pods = await reader.attempt("what other namespaces hold", backend.find(POD, None))
+    pods = await reader.attempt("what other namespaces hold", _living_pods(backend, None))
     if pods is None:
-        pods = await reader.attempt("what this namespace holds", backend.find(POD, namespace))
-    living = [pod for pod in pods or () if is_alive(pod)]
+        pods = await reader.attempt("what this namespace holds", _living_pods(backend, namespace))
     return ClusterFacts(
         nodes=nodes,
-        pods=living,
+        pods=pods or (),
         quotas=quotas or (),
-        autoscaler=await _autoscaler(backend, nodes, living),
+        autoscaler=await _autoscaler(backend, nodes, pods or ()),
         unread=reader.unread,
     )
+
+
+async def _living_pods(backend: Backend, namespace: str | None) -> list[Obj]:
+    """Where jobs run, most pods have ended. Pending comes first, to miss none that starts."""
+    pods: dict[str, Obj] = {}
+    for phase in ("Pending", "Running"):
+        found = await backend.find(POD, namespace, fields={"status.phase": phase})
+        pods |= {uid_of(pod): pod for pod in found}
+    return list(pods.values())
 
 
 async def _autoscaler(backend: Backend, nodes: Sequence[Obj], pods: Sequence[Obj]) -> str:

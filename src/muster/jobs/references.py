@@ -34,6 +34,18 @@ def references(role: Role) -> Iterator[Reference]:
                 yield Reference(kind, name, (*role.pod_path, *path, field))
 
 
+def pull_secrets(role: Role) -> Iterator[Reference]:
+    for position, entry in enumerate(dig(role.template, "spec", "imagePullSecrets", default=())):
+        path = (*role.pod_path, "imagePullSecrets", position)
+        yield Reference(SECRET.kind, entry.get("name", ""), path)
+
+
+def keys_wanted(job: Obj, reference: Reference) -> list[str]:
+    """The keys that must be in the ConfigMap or Secret."""
+    target = dig(job, *reference.path)
+    return [target["key"]] if "key" in target else [item["key"] for item in target.get("items", ())]
+
+
 def _holders(spec: Obj) -> Iterator[tuple[FieldPath, Obj]]:
     for position, volume in enumerate(spec.get("volumes") or ()):
         yield ("volumes", position), volume

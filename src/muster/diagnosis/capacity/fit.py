@@ -219,7 +219,9 @@ def _node_lines(claim: Claim, rooms: Sequence[Room], verb: str) -> tuple[str, ..
         ]
         fitting = counted(room.slots(claim.needs), f"{claim.demand.name} pod")
         stories["; ".join(faults) or f"has room for {fitting}"].append(room.name)
-    lines = [f"{listing(names)}: {story}" for story, names in stories.items()]
+    lines = [
+        f"{listing(names)}: {'each ' * (len(names) > 1)}{story}" for story, names in stories.items()
+    ]
     return _shortened(lines) or ("the cluster has no nodes",)
 
 

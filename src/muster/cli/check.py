@@ -1,0 +1,50 @@
+import click
+from click.core import ParameterSource
+
+from muster.cli import findings
+from muster.cli.options import TakesCommand, located, on_target, output_format
+from muster.cli.output import emit, say, show
+from muster.cli.wishes import sourced, wishing
+from muster.client import checking
+from muster.client.submission import Wishes, prepare
+from muster.client.target import Target, Where
+from muster.diagnosis.findings import Finding
+from muster.diagnosis.wording import counted, listing
+from muster.manifest.document import Document
+
+
+@click.command(cls=TakesCommand)
+@sourced
+@wishing
+@output_format
+@located
+def command(where: Where, documents: list[Document], wishes: Wishes, form: str | None) -> int:
+    """Find what would go wrong with a job, without running it.
+
+    By itself it reads only the manifest. With --on k8s it tries the job on the cluster too,
+    changing nothing there. With --on local it adds what this machine cannot run.
+    """
+
+    async def try_on(target: Target) -> list[Finding]:
+        submissions = prepare(documents, wishes, target.namespace)
+        return [found for each in submissions for found in await checking.check(target, each)]
+
+    if click.get_current_context().get_parameter_source("on") is ParameterSource.DEFAULT:
+        submissions = prepare(documents, wishes, "default")
+        found = [finding for each in submissions for finding in checking.read_through(each)]
+    else:
+        found = on_target(where, try_on)
+    found = checking.in_order(found)
+    if form:
+        emit(findings.as_document(found), form)
+    else:
+        for finding in found:
+            show(findings.describe(finding))
+        say(_tally(found))
+    return int(findings.has_error(found))
+
+
+def _tally(found: list[Finding]) -> str:
+    severities = [finding.severity for finding in found]
+    counts = [counted(severities.count(each), each) for each in dict.fromkeys(severities)]
+    return f"Found {listing(counts) or 'nothing wrong'}"

@@ -1,0 +1,1 @@
+"""Rules about a job that has not been submitted yet."""

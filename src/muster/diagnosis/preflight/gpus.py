@@ -1,0 +1,139 @@
+"""GPUs that are wanted and not asked for, or asked for and not used."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from muster.diagnosis.fixes import edit
+from muster.diagnosis.preflight import launchers
+from muster.diagnosis.preflight.subjects import Main, containers_of
+from muster.diagnosis.wording import counted, listing
+from muster.frameworks.containers import GPU, requests_of
+from muster.frameworks.job import Job
+from muster.frameworks.mpi import mpirun
+from muster.frameworks.replicas import Role
+from muster.manifest.problems import Problem
+
+# `cuda` in a tag is no sign: PyTorch publishes no other image.
+_GPU_IMAGE = re.compile(r"(?<![a-z])(gpu(?![a-z])|cuda:)")
+_GPU_FLAG = re.compile(
+    r"--(?:[\w-]*backend[= ]nccl|device[= ]cuda|accelerator[= ]gpu|use[-_]cuda(?= -|$))"
+)
+_CPU_FLAG = re.compile(r"--(?:[\w-]*backend[= ]gloo|(?:device|accelerator)[= ]cpu|no[-_]cuda)")
+
+
+def not_requested(job: Job, mains: Sequence[Main]) -> Iterator[Problem]:
+    lacking = trainers_without_gpu(job, mains)
+    if lacking and (sign := _sign_of_wanting_one(job, mains, lacking)):
+        yield ask_for_gpu(lacking, sign)
+
+
+def trainers_without_gpu(job: Job, mains: Sequence[Main]) -> list[Main]:
+    return [main for main in mains if job.trains(main.role.name) and not _has_device(main)]
+
+
+def ask_for_gpu(lacking: Sequence[Main], sign: str) -> Problem:
+    first, *others = (main.path for main in lacking)
+    roles = listing(main.role.name for main in lacking)
+    advice = "ask for it here: a limit on the pipeline step that submits a job does not pass to it"
+    return Problem(
+        first,
+        f"{sign}, but {roles} ask{'s' * (not others)} for no GPU, and so will see none",
+        edit(advice, first, {"resources": {"limits": {GPU: 1}}}, also=others),
+        "gpu-not-requested",
+        "warning",
+    )
+
+
+def idle(job: Job, mains: Sequence[Main]) -> Iterator[Problem]:
+    for main in mains:
+        if main.gpus and (waste := _waste(job, main, mains)):
+            path = (*main.path, "resources")
+            message = f"{main.role.name} holds {counted(main.gpus, 'GPU')}, but {waste[0]}"
+            yield Problem(path, message, waste[1], "gpu-idle", "warning")
+
+
+def shared(job: Job, mains: Sequence[Main]) -> Iterator[Problem]:
+    for main in mains:
+        if 0 < main.gpus < (processes := _torchrun_processes(main) or 0):
+            yield Problem(
+                (*main.path, "resources"),
+                f"torchrun starts {processes} processes in a pod with {counted(main.gpus, 'GPU')}, "
+                "and NCCL needs one for each",
+                f"start {main.gpus} in each pod (nprocPerNode, --nproc-per-node), "
+                f"or ask for {processes} GPUs",
+                "gpu-not-requested",
+                "warning",
+            )
+
+
+def _has_device(main: Main) -> bool:
+    """Any accelerator counts: a MIG slice, a TPU, or one that is claimed dynamically."""
+    claimed = main.container.get("resources", {}).get("claims")
+    return bool(claimed) or any("/" in name for name in requests_of(main.container))
+
+
+def _sign_of_wanting_one(job: Job, mains: Sequence[Main], lacking: Sequence[Main]) -> str:
+    holders = [main.role.name for main in mains if main.gpus]
+    if any(map(job.trains, holders)):
+        # A chief that only coordinates its parameter servers has no use for one.
+        coordinates = any(map(job.serves, holders))
+        return "" if coordinates else f"{listing(holders)} trains on a GPU"
+    if holders:
+        return f"{listing(holders)}, which does not train, has a GPU"
+    commands = " ".join(word for main in mains for word in main.words)
+    if flag := _GPU_FLAG.search(commands):
+        return f"the command has {flag[0]}"
+    for main in lacking:
+        if helper := _helper_with_gpu(main.role):
+            return f"the container {helper} has a GPU of its own"
+        image = main.container["image"]
+        if _GPU_IMAGE.search(image) and "cpu" not in image and not _CPU_FLAG.search(commands):
+            return f"the image {image} is built for GPUs"
+    return ""
+
+
+def _helper_with_gpu(role: Role) -> str:
+    return next((str(c["name"]) for _, c in containers_of(role) if GPU in requests_of(c)), "")
+
+
+def _waste(job: Job, main: Main, mains: Sequence[Main]) -> tuple[str, str] | None:
+    """Why some of the role's GPUs do no work, and the fix."""
+    name, gpus = main.role.name, main.gpus
+    if not job.processes(name):
+        return "no rank runs in it", "remove the GPU from its `resources`"
+    if _hides_gpus(main):
+        fix = "remove that variable: a pod sees only the GPUs that it was given"
+        return f"CUDA_VISIBLE_DEVICES is {main.variables['CUDA_VISIBLE_DEVICES']!r}", fix
+    if job.idles(name):
+        counts = (mpirun.rank_count(each.words) for each in mains)
+        ranks, held = next(filter(None, counts), None), gpus * main.role.size
+        if not job.scalable and (ranks or job.processes(name) * main.role.size) < held:
+            fix = f"use `-np {held}`, with `slotsPerWorker: {gpus}`"
+            return f"the launcher starts too few ranks for all {held}", fix
+    elif (processes := _torchrun_processes(main)) and processes < gpus:
+        fix = f"start {gpus} in each pod (nprocPerNode, --nproc-per-node)"
+        return f"torchrun starts {processes} process{'es' * (processes > 1)} in it", fix
+    elif gpus > 1 and launchers.told_processes(main) and launchers.is_one_process(main):
+        reason = "plain python is one process, which uses one unless the script spreads its work"
+        return reason, launchers.with_torchrun(main)
+    return None
+
+
+def _hides_gpus(main: Main) -> bool:
+    entries = main.container.get("env") or ()
+    entry = next((each for each in entries if each["name"] == "CUDA_VISIBLE_DEVICES"), None)
+    if (
+        entry is None
+        or "valueFrom" in entry
+        or not re.fullmatch(r"[-\d,]*", entry.get("value", ""))
+    ):
+        return False
+    return not {str(index) for index in range(main.gpus)} <= set(entry.get("value", "").split(","))
+
+
+def _torchrun_processes(main: Main) -> int | None:
+    if (flags := launchers.torchrun_flags(main)) is None:
+        return None
+    if (typed := flags.get("nproc-per-node")) is None:
+        return launchers.told_processes(main)
+    return int(typed) if typed.isdecimal() else None

@@ -1,0 +1,65 @@
+"""Everything that can be told by trying a job on its cluster."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from muster.diagnosis.capacity.cluster import Gang, not_checked
+from muster.diagnosis.capacity.fit import fit_findings
+from muster.diagnosis.findings import Finding
+from muster.diagnosis.preflight import access, neighbours, supplies
+from muster.diagnosis.preflight.quotas import quota_findings
+from muster.diagnosis.preflight.rehearsal import Rehearsal
+from muster.errors import NotFound
+from muster.frameworks.job import Job
+from muster.manifest.problems import FieldPath
+from muster.objects import Obj, has_labels, namespace_of
+
+_RULES = (
+    access.rights,
+    access.operator,
+    access.queue,
+    access.pods_refused,
+    supplies.missing,
+    supplies.claims,
+    neighbours.mesh,
+    neighbours.sidecars,
+    neighbours.unused_tolerations,
+    neighbours.gpu_on_submitter,
+)
+
+
+def judge(job: Job, seen: Rehearsal, where: Callable[[FieldPath], str]) -> list[Finding]:
+    # In a namespace that is missing, so is everything else.
+    rules = () if isinstance(seen.refusal, NotFound) else _RULES
+    problems = [problem for rule in (access.job_refused, *rules) for problem in rule(job, seen)]
+    return [
+        *(
+            Finding(code=code, severity=severity, where=where(path), message=message, fix=fix)
+            for path, message, fix, code, severity in problems
+        ),
+        *_room(job, seen, where),
+        *not_checked(seen.cluster.unread),
+    ]
+
+
+def _room(job: Job, seen: Rehearsal, where: Callable[[FieldPath], str]) -> list[Finding]:
+    gang = Gang.planned(job, where, seen.pods)._replace(submitter=seen.submitter)
+    # The job cannot start until one of the same name has been deleted.
+    replaced = [pod for pod in seen.cluster.pods if _is_namesakes(job, pod)]
+    staying = [pod for pod in seen.cluster.pods if not _is_namesakes(job, pod)]
+    fit = fit_findings(gang, replace(seen.cluster, pods=staying))
+    if len(seen.pods) < len(gang.demands):
+        fit = [_as_written(finding) for finding in fit]
+    return [*quota_findings(gang, seen.cluster.quotas, replaced), *fit]
+
+
+def _is_namesakes(job: Job, pod: Obj) -> bool:
+    return namespace_of(pod) == job.namespace and has_labels(pod, job.selector())
+
+
+def _as_written(finding: Finding) -> Finding:
+    """Admission may add the very toleration that the written pod lacks."""
+    if finding.code != "no-matching-node":
+        return finding
+    message = f"{finding.message}, unless the cluster adds to its pods, which could not be tried"
+    return replace(finding, severity="warning", message=message)

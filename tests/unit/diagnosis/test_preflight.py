@@ -1,0 +1,182 @@
+"""The rules that need only the manifest. Where a fix has lines, they must cure the finding."""
+
+import pytest
+
+from muster.diagnosis.preflight.rules import review
+from muster.jobs import admission
+from muster.manifest.document import Document
+from tests.support.fixes import apply_fix
+from tests.support.flawed import CLAIM, REFUSED, sized, worker
+from tests.support.shapes import GPU, job, role
+
+TRAIN = ["python", "train.py"]
+SHM = {"name": "shm", "mountPath": "/dev/shm"}
+
+
+def problems_of(obj, **settings):
+    parsed, problems = admission.parse(Document(obj, "job.yaml"))
+    return [*problems, *admission.validate(parsed), *review(parsed, **settings)]
+
+
+def torchrun(*flags, replicas=2, **fields):
+    return worker(replicas, command=["torchrun", *flags, "train.py"], **fields)
+
+
+def variable(name, value, replicas=2, **fields):
+    return worker(replicas, env=[{"name": name, "value": value}], **fields)
+
+
+def mpi(*flags, slots=1, launcher=None, **workers):
+    start = role(container={"command": ["mpirun", *flags, *TRAIN]}, **(launcher or {}))
+    return job("MPIJob", Launcher=start, Worker=role(2, **workers), spec={"slotsPerWorker": slots})
+
+
+def policy(**fields):
+    return worker(spec={"runPolicy": fields})
+
+
+def tiny_shm(size):
+    volume = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}
+    return worker(volumeMounts=[SHM], pod={"volumes": [volume]})
+
+
+ERRORS = {
+    "invalid-pod-spec": {
+        **REFUSED,
+        "millibytes": (sized(limits={"memory": "512m"}, requests={"memory": "256m"}), "256Mi"),
+        "no unit": (sized(limits={"memory": "16"}), "16Gi"),
+        "megacores": (sized(limits={"cpu": "500M"}), "500m"),
+        "a plural": (sized(limits={"nvidia.com/gpus": "1"}), f"rename it to {GPU}"),
+    },
+    "bad-command": {
+        "one string": (worker(command=["python train.py"], args=["a b"]), "train.py 'a b'"),
+        "a script in pieces": (worker(command=["bash", "-lc", *TRAIN]), "runs only 'python'"),
+    },
+    "rendezvous-timeout": {
+        "too many nodes": (torchrun("--nnodes", "4"), "has 2 replicas"),
+        "one rank for all": (torchrun("--node_rank=0"), "--node-rank 0"),
+        "in a script": (
+            worker(2, command=["sh", "-c", "cd /app &&\n torchrun \\\n --nnodes=3:4 train.py"]),
+            "remove --nnodes",
+        ),
+    },
+    "mpi-slots": {"too many ranks": (mpi("-np", "4"), "-np 2")},
+}
+WARNINGS = {
+    "invalid-pod-spec": {"millicores with no unit": (sized(limits={"cpu": "500"}), "500m")},
+    "bad-command": {
+        "&&": (worker(command=[*TRAIN, "&&", "echo", "a b"]), "&& echo 'a b'"),
+        "a flag and its value": (worker(command=TRAIN, args=["--epochs 3"]), "one argument"),
+        "$RANK": (worker(command=TRAIN, args=["--rank=${RANK}", "$OTHER"]), "--rank=$(RANK)"),
+    },
+    "image-pull": {
+        "capitals": (worker(image="Docker.io/Team/Trainer:V1"), "Docker.io/team/trainer:V1"),
+        "a placeholder": (worker(image="<your image>"), "placeholder"),
+    },
+    "volume-unavailable": {"never mounted": (worker(pod={"volumes": [CLAIM]}), "no container")},
+    "rendezvous-timeout": {
+        "standalone": (torchrun("--standalone"), "trains alone"),
+        "too few nodes": (torchrun("--nnodes=1"), "not all of the 2"),
+        "localhost": (torchrun("--master_addr", "localhost"), "each pod itself"),
+        "no launcher": (worker(2, command=TRAIN, spec={"nprocPerNode": "2"}), "will be 4"),
+        "the host's DNS": (worker(2, pod={"hostNetwork": True}), "ClusterFirstWithHostNet"),
+    },
+    "nccl-interface": {
+        "all but docker0": (variable("NCCL_SOCKET_IFNAME", "^docker0"), "eth0"),
+        "through mpirun": (mpi("-x", "NCCL_SOCKET_IFNAME=lo"), "eth0"),
+    },
+    "mpi-ssh": {"not root": (mpi(securityContext={"runAsUser": 1000}), "sshAuthMountPath")},
+    "gpu-not-requested": {
+        "a GPU image": (worker(image="tensorflow/tensorflow:2.16.1-gpu"), "does not pass to it"),
+        "nccl": (worker(args=["--backend", "nccl"]), "--backend nccl"),
+        "the master alone": (job(Master=role(gpus=1), Worker=role()), "Master trains on a GPU"),
+        "the server alone": (job("TFJob", PS=role(gpus=1), Worker=role()), "does not train"),
+        "more processes than GPUs": (torchrun("--nproc_per_node=4", gpus=2), "4 processes"),
+    },
+    "gpu-idle": {
+        "plain python": (worker(command=["python", "-u", "train.py"], gpus=4), "- torchrun"),
+        "too few processes": (torchrun(gpus=4, spec={"nprocPerNode": "1"}), "starts 1 process"),
+        "hidden": (variable("CUDA_VISIBLE_DEVICES", "3", gpus=1), "remove that variable"),
+        "too few slots": (mpi(gpus=4), "slotsPerWorker: 4"),
+        "the launcher's": (mpi(gpus=1, launcher={"gpus": 1}), "no rank runs in it"),
+    },
+    "shm-too-small": {
+        "a small limit": (tiny_shm("64Mi"), "limited to 64Mi"),
+    },
+    "logs-lost": {
+        "All": (policy(cleanPodPolicy="All"), "cleanPodPolicy: Running"),
+        "no time to live": (policy(ttlSecondsAfterFinished=0), "0s after it ends"),
+    },
+    "ignored-field": {"restartPolicy": (worker(pod={"restartPolicy": "Never"}), "(OnFailure)")},
+}
+NOTES = {"suspended": {"no queue": (policy(suspend=True), "muster resume train")}}
+
+
+@pytest.mark.parametrize(
+    ("severity", "code", "obj", "words"),
+    [
+        pytest.param(severity, code, *case, id=f"{code}: {name}")
+        for severity, table in {"error": ERRORS, "warning": WARNINGS, "note": NOTES}.items()
+        for code, cases in table.items()
+        for name, case in cases.items()
+    ],
+)
+def test_one_mistake_is_one_finding(severity, code, obj, words):
+    [problem] = problems_of(obj)
+
+    assert (problem.severity, problem.code) == (severity, code)
+    assert words in f"{problem.message} {problem.fix}"
+    if ". Under " in problem.fix:
+        assert problems_of(apply_fix(obj, problem.fix)) == []
+
+
+HEALTHY = {
+    "PyTorch's own image": worker(image="pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime"),
+    "a GPU image told to use the CPU": worker(image="trainer-gpu", args=["--no-cuda"]),
+    "a flag that is turned off": worker(args=["--use-cuda", "false"]),
+    "a MIG slice": job(
+        Worker=role(limits={"nvidia.com/mig-1g.5gb": "1"}, container={"image": "gpu"})
+    ),
+    "no GPUs, written out": sized(limits={GPU: "0"}),
+    "a chief that coordinates": job("TFJob", Chief=role(), PS=role(), Worker=role(gpus=1)),
+    "one process drives all of TensorFlow's GPUs": job(
+        "TFJob", Worker=role(gpus=4, container={"command": TRAIN})
+    ),
+    "torchrun follows the GPUs": torchrun(gpus=4),
+    "the right flags": torchrun("--nnodes=2", "--node_rank=$(RANK)", "--nproc_per_node=2", gpus=2),
+    "the script's own flags": worker(2, command=["torchrun", "train.py", "--nnodes=9"]),
+    "standalone alone": torchrun("--standalone", replicas=1),
+    "a rank for each GPU": mpi("-np", "8", slots=4, gpus=4),
+    "all but lo": variable("NCCL_SOCKET_IFNAME", "^lo,docker0"),
+    "every GPU visible": variable("CUDA_VISIBLE_DEVICES", "0,1", gpus=2),
+    "a script with arguments": worker(command=["sh", "-c", 'python "$@"', "sh", "train.py"]),
+    "a shell's options": worker(command=["bash", "-e", "-o", "pipefail", "-c", "a | b $RANK"]),
+    "inline Python": worker(command=["python", "-c", "print('$RANK')", ";"]),
+    "an entrypoint that may be a shell": worker(args=["python train.py && echo $RANK"]),
+    "a path with a space": worker(command=["/opt/My Tools/train"]),
+    "memory as a server writes it": sized(limits={"memory": "1288490188800m"}),
+    "a digest": worker(image="localhost:5000/a/b@sha256:ABC"),
+    "enough shared memory": tiny_shm("8Gi"),
+}
+
+
+@pytest.mark.parametrize("obj", HEALTHY.values(), ids=HEALTHY)
+def test_no_false_alarm(obj):
+    assert problems_of(obj) == []
+
+
+def test_shared_memory_that_only_a_sidecar_has():
+    obj = worker(pod={"volumes": [{"name": "big", "emptyDir": {"medium": "Memory"}}]})
+    helper = {"name": "helper", "image": "busybox", "volumeMounts": [{**SHM, "name": "big"}]}
+    obj["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["containers"].append(helper)
+
+    [problem] = problems_of(obj)
+
+    assert problem.code == "shm-too-small"
+    assert problems_of(apply_fix(obj, problem.fix)) == []
+
+
+def test_a_local_run_is_spared_warnings_about_clusters_but_not_their_refusals():
+    obj = worker(image="gpu", resources={"limits": {"memory": "512m"}})
+
+    assert [problem.code for problem in problems_of(obj, for_cluster=False)] == ["invalid-pod-spec"]
