@@ -18,8 +18,10 @@ from muster.jobs.status import Status
 from muster.objects import dig
 from muster.resources import EVENT
 from muster.times import format_duration, parse_time
+from muster.tuning.experiment import Experiment
 
 _EVENTS_SHOWN = 10
+_TRIALS_SHOWN = 5
 
 
 @click.command()
@@ -35,6 +37,8 @@ async def command(target: Target, reference: str, form: str | None) -> None:
     sections = [_summary(run)]
     if isinstance(run, Job):
         sections += [_replicas(await current_members(target, run)), _failures(run)]
+    elif isinstance(run, Experiment):
+        sections.append(await _trials(target, run))
     with suppress(Forbidden):
         sections.append(await _events(target, run))
     show("\n\n".join("\n".join(section) for section in sections if section))
@@ -70,6 +74,20 @@ def _replicas(members: Sequence[Member]) -> list[str]:
 def _failures(job: Job) -> list[str]:
     rows = [[str(each.attempt), _age(each.at), str(each)] for each in History.of(job).failures]
     return table(rows, header=["ATTEMPT", "AGO", "FIRST CAUSE"]) if rows else []
+
+
+async def _trials(target: Target, experiment: Experiment) -> list[str]:
+    from muster.cli import leaderboard
+    from muster.client.trials import trials_of
+    from muster.tuning.ledger import rank
+
+    trials = sorted(await trials_of(target, experiment), key=rank)
+    shown = [
+        each for place, each in enumerate(trials) if place < _TRIALS_SHOWN or not each.finished
+    ]
+    hidden = len(trials) - len(shown)
+    more = [f"and {hidden} more, which `muster trials` lists"] if hidden else []
+    return [*leaderboard.rows(shown), *more] if shown else []
 
 
 async def _events(target: Target, run: Run) -> list[str]:

@@ -39,11 +39,17 @@ def _row(run: Run) -> list[str]:
         run.name,
         run.kind,
         paint_state(status.state),
-        str(sum(role.size for role in run.roles.values())) if isinstance(run, Job) else "",
+        _size(run),
         format_duration(clock.now() - parse_time(run.obj["metadata"]["creationTimestamp"])),
         format_duration(ended - began) if began and ended else "",
         _cause(status),
     ]
+
+
+def _size(run: Run) -> str:
+    if isinstance(run, Job):
+        return str(sum(role.size for role in run.roles.values()))
+    return f"{run.status.get('trials', 0)} trials"
 
 
 def _cause(status: Status) -> str:

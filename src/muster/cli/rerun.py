@@ -3,7 +3,7 @@ import click
 from muster.cli.options import targeted
 from muster.cli.session import Conduct, conducted, see_through
 from muster.cli.wishes import wishing
-from muster.client.lookup import find_job
+from muster.client.lookup import find_run_or_trial
 from muster.client.rerunning import again
 from muster.client.submission import Wishes, prepare
 from muster.client.target import Target
@@ -19,6 +19,6 @@ async def command(target: Target, reference: str, wishes: Wishes, conduct: Condu
 
     The new run gets a new name, unless --replace puts it in the old one's place.
     """
-    job = await find_job(target, reference)
-    documents, wishes = await again(target, job, wishes, in_its_place=conduct.replace)
+    run = await find_run_or_trial(target, reference)
+    documents, wishes = await again(target, run, wishes, in_its_place=conduct.replace)
     return await see_through(target, prepare(documents, wishes, target.namespace), conduct)

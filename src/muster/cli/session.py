@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import timedelta
-from functools import wraps
-from typing import Any
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from muster.cli import INTERRUPTED, findings, values
-from muster.cli.ending import describe_ending, exit_code
+from muster.cli.ending import best_parameters, describe_ending, exit_code
 from muster.cli.job_view import JobView
 from muster.cli.options import DURATION, Parsed, T, output_format, reference, stacked, was_typed
 from muster.cli.output import emit, one_or_list
@@ -20,11 +20,16 @@ from muster.cli.screen import Screen
 from muster.client import actions, checking, submitting
 from muster.client.submission import Submission
 from muster.client.target import Target
+from muster.client.templates import completed
 from muster.client.tracking import in_background
-from muster.errors import InvalidInput, TimedOut
+from muster.errors import Forbidden, InvalidInput, TimedOut
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
 from muster.times import format_duration
+from muster.tuning.experiment import Experiment
+
+if TYPE_CHECKING:
+    from muster.cli.experiment_view import ExperimentView
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +92,7 @@ class _Session:
         self._conduct = conduct
         self._screen = screen
         self._started: list[Run] = []
-        self._views: list[JobView] = []
+        self._views: list[JobView | ExperimentView] = []
         self._following: asyncio.Task[None] | None = None
 
     @property
@@ -121,13 +126,18 @@ class _Session:
     async def _start(self, submissions: Sequence[Submission]) -> bool:
         """Nothing is deleted or started until every submission has passed."""
         target, conduct, say = self._target, self._conduct, self._screen.say
+        if conduct.expected and not all(isinstance(each.run, Job) for each in submissions):
+            raise InvalidInput("--expect-log does not apply to an Experiment, which reads metrics")
+        submissions = [await completed(target, each) for each in submissions]
         if conduct.create_namespace and all(each.is_sound for each in submissions):
             for namespace in {each.run.namespace for each in submissions}:
                 await submitting.create_namespace(target, namespace)
-        examine = checking.admit if conduct.no_check else checking.check
+        examine = checking.admit if conduct.no_check else partial(checking.check, detach=conduct.detach)
         found = [finding for each in submissions for finding in await examine(target, each)]
         for finding in dict.fromkeys(found):
             say(findings.describe(finding))
+        if any((each.code, each.severity) == ("forbidden", "error") for each in found):
+            raise Forbidden("nothing was submitted")
         if findings.has_error(found):
             return False
         in_the_way = [
@@ -166,20 +176,26 @@ class _Session:
         return 0
 
     async def _follow(self) -> None:
-        for run in self._started:
-            assert isinstance(run, Job)
-            many, expected = len(self._started) > 1, self._conduct.expected
-            view = JobView(self._target, run, self._screen, one_of_many=many, expected=expected)
-            self._views.append(view)
+        self._views += map(self._view_of, self._started)
         async with in_background() as tasks:
             for view in self._views:
                 tasks.create_task(view.follow())
+
+    def _view_of(self, run: Run) -> "JobView | ExperimentView":
+        if isinstance(run, Job):
+            many, expected = len(self._started) > 1, self._conduct.expected
+            return JobView(self._target, run, self._screen, one_of_many=many, expected=expected)
+        from muster.cli.experiment_view import ExperimentView
+
+        return ExperimentView(self._target, Experiment(run.obj), self._screen)
 
     async def _conclude(self) -> int:
         codes, expected = [], self._conduct.expected
         for view in self._views:
             run = view.tracker.run
             self._screen.say(await describe_ending(self._target, run))
+            if best := best_parameters(run):
+                await self._screen.write(best)
             codes.append(exit_code(run))
             if expected and not view.has_seen_expected and not codes[-1]:
                 message = f"no line in the logs of {run} matches --expect-log {expected.pattern!r}"
@@ -204,7 +220,10 @@ class _Session:
             # The logs go on through the grace period, in which ranks save their checkpoints.
             with suppress(asyncio.CancelledError):
                 await asyncio.shield(following or asyncio.sleep(0))
-                return
+                break
+        for run in () if self._conduct.remove else self.runs:
+            if isinstance(run, Experiment):
+                self._screen.say(await describe_ending(target, run))
 
     async def _remove(self, run: Run) -> None:
         await actions.delete(self._target, run)

@@ -3,8 +3,10 @@ import click
 from muster.cli.options import output_format, targeted
 from muster.cli.output import report
 from muster.client import actions
-from muster.client.lookup import find_job
+from muster.client.lookup import find_run
 from muster.client.target import Target
+from muster.errors import InvalidInput
+from muster.frameworks.job import Job
 
 
 @click.command()
@@ -13,5 +15,11 @@ from muster.client.target import Target
 @targeted
 async def command(target: Target, reference: str, form: str | None) -> None:
     """Stop a job's processes, and keep it to be resumed."""
-    job = await actions.suspend(target, await find_job(target, reference))
+    run = await find_run(target, reference)
+    if not isinstance(run, Job):
+        here = "Ctrl-C stops one in the foreground, and `muster resume` carries on with it"
+        there = "lower its maxTrialCount, and raise it again later"
+        fix = here if target.is_local else there
+        raise InvalidInput(f"a search cannot be suspended\n  fix: {fix}")
+    job = await actions.suspend(target, run)
     report(f"Suspended {job}", job.obj, form)

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 
+from muster.client.lookup import is_trial_job
 from muster.client.replicas import matcher
 from muster.client.target import Target
 from muster.client.tracking import JobTracker, R, Tracker, current_members
@@ -13,6 +15,7 @@ from muster.jobs import admission
 from muster.jobs.members import Phase
 from muster.jobs.status import State, Status
 from muster.objects import Obj, dig, patch_between
+from muster.tuning.experiment import Experiment
 
 _DEFAULT_GRACE_SECONDS = 30
 _OPERATOR_PATIENCE_SECONDS = 60
@@ -65,6 +68,34 @@ async def resume(target: Target, job: Job) -> Job:
     return job
 
 
+async def resume_search(target: Target, experiment: Experiment, trials: int | None) -> Experiment:
+    """Carry on with a search that was cut short, or raise its budget to `trials`."""
+    from muster.tuning import planner
+
+    if planner.is_finished(experiment):
+        await target.settled(experiment)
+    if refusal := planner.why_not_resumed(experiment, trials):
+        raise InvalidInput(refusal)
+    if trials:
+        patch = {"metadata": {"uid": experiment.uid}, "spec": {"maxTrialCount": trials}}
+        await target.backend.patch(experiment.obj, patch)
+    await target.revive(experiment)
+
+    def has_resumed() -> bool:
+        ended_anew = tracker.run.status.get("conditions") != experiment.status.get("conditions")
+        return ended_anew or tracker.deleted or not planner.is_finished(tracker.run)
+
+    # Until then, `muster wait` would take its old ending for the new one.
+    with suppress(TimeoutError):
+        async with (
+            asyncio.timeout(_OPERATOR_PATIENCE_SECONDS),
+            Tracker(target, experiment).watching() as tracker,
+        ):
+            await tracker.until(has_resumed)
+            return tracker.run
+    raise TimedOut(f"no operator has resumed {experiment}\n  fix: `muster why` may say why")
+
+
 async def scale(target: Target, job: Job, workers: int) -> Job:
     _require_live(job)
     if not job.scalable:
@@ -106,6 +137,8 @@ async def _patch(target: Target, job: Job, patch: Obj) -> Job:
 
 
 def _require_live(job: Job) -> None:
+    if is_trial_job(job):
+        raise InvalidInput(f"{job} is a trial, and only its Experiment may change it")
     if (status := Status(job)).finished:
         raise InvalidInput(
             f"{job} has finished ({status.state})\n  fix: `muster rerun {job.name}` starts it again"

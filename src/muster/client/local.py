@@ -17,14 +17,14 @@ from muster.client.kinds import view
 from muster.client.submission import Submission
 from muster.client.target import Note, Target, Where
 from muster.control import housekeeping
-from muster.control.supervisor import Supervisor, spawn_detached
+from muster.control.supervisor import Supervisor, spawn_detached, supervisor_of
 from muster.diagnosis.findings import Finding
 from muster.frameworks import labels
-from muster.frameworks.job import Job
 from muster.frameworks.run import Run
 from muster.jobs.overrides import secret_name
 from muster.objects import Obj, merge_patch
 from muster.resources import CONFIG_MAP, SECRET
+from muster.tuning.experiment import Experiment
 
 
 class _Supervision(NamedTuple):
@@ -65,7 +65,12 @@ class LocalTarget(Target):
             SECRET.new(secret_name(run.name)),
         ]
         problems = review(job, submission.options, available) if job else ()
-        return [Finding.of(problem, submission.document) for problem in problems]
+        found = [Finding.of(problem, submission.job_document) for problem in problems]
+        if isinstance(run, Experiment):
+            from muster.client.experiment_submission import local_problems
+
+            found += [Finding.of(problem, submission.document) for problem in local_problems(run)]
+        return found
 
     def secret(self, name: str, namespace: str, variables: list[str]) -> Obj:
         secret = SECRET.new(name, namespace)
@@ -85,18 +90,17 @@ class LocalTarget(Target):
             lock.remove()
             os.close(descriptor)
             raise
-        assert isinstance(run, Job)
         if detach:
             spawn_detached(self.home, run, descriptor)
         else:
-            supervisor = Supervisor(self.backend, run, note)
+            supervisor = supervisor_of(self.backend, run, note)
             task = asyncio.create_task(_supervise(supervisor, lock, descriptor))
             self._supervised[run.uid] = _Supervision(supervisor, task)
         return run
 
     async def revive(self, run: Run) -> None:
-        assert isinstance(run, Job)
         if (descriptor := RunLock(self.home, run.uid).claim()) is not None:
+            housekeeping.reopen(self.backend, run.uid)
             spawn_detached(self.home, run, descriptor)
 
     async def attend(self, run: Run) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from muster.client.kinds import RUN_KINDS, kinds_called, view
@@ -11,7 +12,7 @@ from muster.errors import Forbidden, InvalidInput, NotFound, NotServed, Unavaila
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
 from muster.manifest.spelling import near_miss
-from muster.objects import Obj, uid_of
+from muster.objects import Obj, owners_of, uid_of
 from muster.resources import Resource
 
 
@@ -25,7 +26,8 @@ async def list_runs(target: Target, namespace: str | None) -> list[Run]:
     found = await _across(RUN_KINDS, lambda resource: target.backend.find(resource, namespace))
     if not found.runs:
         _raise_if_blind(RUN_KINDS, found)
-    return sorted(found.runs, key=lambda run: run.obj["metadata"]["creationTimestamp"])
+    runs = [run for run in found.runs if not is_trial_job(run)]
+    return sorted(runs, key=lambda run: run.obj["metadata"]["creationTimestamp"])
 
 
 async def find_run(target: Target, reference: str) -> Run:
@@ -46,10 +48,29 @@ async def find_run(target: Target, reference: str) -> Run:
 
 
 async def find_job(target: Target, reference: str) -> Job:
-    run = await find_run(target, reference)
+    run = await find_run_or_trial(target, reference)
     if not isinstance(run, Job):
-        raise InvalidInput(f"{run} has no replicas of its own\n  fix: name one of its jobs")
+        fix = f"name one of its trials, which `muster trials {run.name}` lists"
+        raise InvalidInput(f"{run} has no replicas of its own\n  fix: {fix}")
     return run
+
+
+async def find_run_or_trial(target: Target, reference: str) -> Run:
+    """A trial's job is found too once it is deleted, as its Trial remembers it."""
+    try:
+        return await find_run(target, reference)
+    except NotFound:
+        from muster.tuning.trial import Trial
+
+        with suppress(NotServed, Forbidden):
+            for trial in await _read(target, Trial.resource, target.scope, reference):
+                if job := Trial(trial).past_job():
+                    return job
+        raise
+
+
+def is_trial_job(run: Run) -> bool:
+    return any(owner["kind"] == "Trial" for owner in owners_of(run.obj))
 
 
 async def namesakes(target: Target, run: Run) -> list[Run]:
@@ -59,17 +80,18 @@ async def namesakes(target: Target, run: Run) -> list[Run]:
 async def _named(
     target: Target, kinds: Sequence[type[Run]], namespace: str | None, name: str
 ) -> _Found:
-    async def read(resource: Resource) -> list[Obj]:
-        if not re.fullmatch(r"[a-z0-9][-.a-z0-9]*", name):
-            return []
-        if namespace is None:
-            return await target.backend.find(resource, None, fields={"metadata.name": name})
-        try:
-            return [await target.backend.get(resource, namespace, name)]
-        except NotFound:
-            return []
+    return await _across(kinds, lambda resource: _read(target, resource, namespace, name))
 
-    return await _across(kinds, read)
+
+async def _read(target: Target, resource: Resource, namespace: str | None, name: str) -> list[Obj]:
+    if not re.fullmatch(r"[a-z0-9][-.a-z0-9]*", name):
+        return []
+    if namespace is None:
+        return await target.backend.find(resource, None, fields={"metadata.name": name})
+    try:
+        return [await target.backend.get(resource, namespace, name)]
+    except NotFound:
+        return []
 
 
 async def _across(

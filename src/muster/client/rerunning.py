@@ -11,52 +11,72 @@ from muster.client.submission import Wishes, unique_name
 from muster.client.target import Target
 from muster.errors import Forbidden, InvalidInput, NotFound
 from muster.frameworks.job import Job
+from muster.frameworks.registry import kind_of, view
+from muster.frameworks.run import Run
 from muster.jobs.overrides import secret_name
 from muster.jobs.references import references
 from muster.manifest.document import Document
-from muster.objects import dig
+from muster.objects import dig, is_owned_by, labels_of
 from muster.resources import CONFIG_MAP, SECRET
+from muster.tuning.experiment import Experiment
+from muster.tuning.labels import EXPERIMENT
 
-_LONGEST_STEM = 40
+_LONGEST_STEM = 34
 
 
 async def again(
-    target: Target, job: Job, wishes: Wishes, *, in_its_place: bool
+    target: Target, run: Run, wishes: Wishes, *, in_its_place: bool
 ) -> tuple[list[Document], Wishes]:
-    stem = job.name[:_LONGEST_STEM].rstrip("-")
-    name = wishes.name or (job.name if in_its_place else unique_name(f"{stem}-"))
-    secrets = list(dict.fromkeys([*_secret_variables(job), *wishes.overrides.secrets]))
+    job, stem = _job_in(run), run.name[:_LONGEST_STEM].rstrip("-")
+    name = wishes.name or (run.name if in_its_place else unique_name(f"{stem}-"))
+    secrets = list(dict.fromkeys([*_secret_variables(run, job), *wishes.overrides.secrets]))
     if unset := [variable for variable in secrets if variable not in os.environ]:
-        raise InvalidInput(f"{job} ran with --secret {unset[0]}\n  fix: export {unset[0]} again")
+        raise InvalidInput(f"{run} ran with --secret {unset[0]}\n  fix: export {unset[0]} again")
     overrides = replace(wishes.overrides, secrets=secrets)
-    wishes = replace(wishes, name=name, namespace=job.namespace, overrides=overrides)
+    wishes = replace(wishes, name=name, namespace=run.namespace, overrides=overrides)
     if target.is_local:
-        before = RunOptions.of(job)
+        before = RunOptions.of(run)
         code = wishes.code or Path(before.directory)
         wishes = replace(wishes, code=code, mounts={**before.mounts, **wishes.mounts})
-    obj = deepcopy(job.obj)
-    dig(obj, *job.policy_path, default={}).pop("suspend", None)
-    return [Document(obj, str(job)), *await _companions(target, job)], wishes
+    obj = deepcopy(run.obj)
+    if isinstance(run, Job):
+        dig(obj, *run.policy_path, default={}).pop("suspend", None)
+    return [Document(obj, str(run)), *await _companions(target, run, job)], wishes
 
 
-def _secret_variables(job: Job) -> list[str]:
+def _job_in(run: Run) -> Job | None:
+    """The job itself, or an Experiment's template for its jobs."""
+    if not isinstance(run, Experiment):
+        return view(run.obj)
+    template = run.template.get("trialSpec", {})
+    return view(template) if kind_of(template) else None
+
+
+def _own_secret(run: Run) -> str:
+    return secret_name(labels_of(run.obj).get(EXPERIMENT, run.name))
+
+
+def _secret_variables(run: Run, job: Job | None) -> list[str]:
+    if job is None:
+        return []
     entries = (entry for role in job.roles for entry in job.container_of(role).get("env") or ())
     return [
         entry["name"]
         for entry in entries
-        if dig(entry, "valueFrom", "secretKeyRef", "name") == secret_name(job.name)
+        if dig(entry, "valueFrom", "secretKeyRef", "name") == _own_secret(run)
     ]
 
 
-async def _companions(target: Target, job: Job) -> list[Document]:
+async def _companions(target: Target, run: Run, job: Job | None) -> list[Document]:
     """What came with the job would go with it, and the new job needs it too."""
-    wanted = {(each.kind, each.name) for role in job.roles.values() for each in references(role)}
-    wanted.discard((SECRET.kind, secret_name(job.name)))
+    roles = job.roles.values() if job else ()
+    wanted = {(each.kind, each.name) for role in roles for each in references(role)}
+    wanted.discard((SECRET.kind, _own_secret(run)))
     documents = []
     for resource in (CONFIG_MAP, SECRET):
         for name in sorted(name for kind, name in wanted if kind == resource.kind):
             with suppress(NotFound, Forbidden):
-                obj = await target.backend.get(resource, job.namespace, name)
-                if job.owns(obj):
+                obj = await target.backend.get(resource, run.namespace, name)
+                if is_owned_by(obj, run.obj):
                     documents.append(Document(obj, f"{resource.kind} {name}"))
     return documents

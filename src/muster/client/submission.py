@@ -18,6 +18,8 @@ from muster.manifest.document import Document
 from muster.manifest.problems import Problem
 from muster.manifest.saved import as_submitted
 from muster.objects import Obj, dig
+from muster.tuning.experiment import INLINE, Experiment
+from muster.tuning.labels import EXPERIMENT, TRIAL
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _OF_AN_EARLIER_RUN = (labels.HISTORY, labels.LOCAL_RUN, labels.SUBMITTED_FROM)
@@ -41,10 +43,20 @@ class Submission:
     """What admission found."""
     companions: Sequence[Document]
     wishes: Wishes
+    trial_job: Job | None = None
+    """For an Experiment, the job of a typical trial, if it is of a kind that muster runs."""
 
     @property
     def job(self) -> Job | None:
-        return self.run if isinstance(self.run, Job) else None
+        return self.run if isinstance(self.run, Job) else self.trial_job
+
+    @property
+    def job_document(self) -> Document:
+        """Where the fields of `job` were written."""
+        if self.trial_job is None:
+            return self.document
+        written = self.document.written and self.document.written.nearest(INLINE)
+        return Document(self.trial_job.obj, self.document.source, written)
 
     @property
     def is_sound(self) -> bool:
@@ -69,7 +81,7 @@ def prepare(documents: Sequence[Document], wishes: Wishes, namespace: str) -> li
         raise InvalidInput(f"{documents[0].source}: there is no job in it to run")
     if wishes.name and len(runs) > 1:
         raise InvalidInput(f"--name can name one run, and these files hold {len(runs)}")
-    submissions = [_prepare_job(each, beside, wishes, namespace) for each in runs]
+    submissions = [_prepare(each, beside, wishes, namespace) for each in runs]
     _refuse_namesakes(submissions)
     return submissions
 
@@ -78,11 +90,15 @@ def unique_name(prefix: str) -> str:
     return prefix + "".join(random.SystemRandom().choices(_SUFFIX_LETTERS, k=5))
 
 
-def _prepare_job(
+def _prepare(
     document: Document, beside: Sequence[Document], wishes: Wishes, namespace: str
 ) -> Submission:
+    if document.obj["kind"] == Experiment.resource.kind:
+        from muster.client.experiment_submission import prepare_experiment
+
+        return prepare_experiment(document, beside, wishes, namespace)
     job, problems = admission.parse(document)
-    job = type(job)(_named(job.obj, wishes, namespace, prefix=f"{job.framework}-"))
+    job = type(job)(with_name(job.obj, wishes, namespace, prefix=f"{job.framework}-"))
     if not any(map(admission.is_fatal, problems)):
         job = override(job, wishes.overrides)
         problems += admission.validate(job)
@@ -95,7 +111,7 @@ def _prepare_job(
     )
 
 
-def _named(obj: Obj, wishes: Wishes, namespace: str, *, prefix: str) -> Obj:
+def with_name(obj: Obj, wishes: Wishes, namespace: str, *, prefix: str) -> Obj:
     metadata = dict(obj["metadata"])
     prefix = metadata.pop("generateName", prefix)
     metadata["name"] = wishes.name or metadata.get("name") or unique_name(prefix)
@@ -110,6 +126,8 @@ def _without_past(saved: Obj) -> Obj:
             annotations.pop(key, None)
         if not annotations:
             del obj["metadata"]["annotations"]
+    if isinstance(marks := dig(obj, "metadata", "labels"), dict) and marks.pop(TRIAL, None):
+        marks.pop(EXPERIMENT, None)  # a trial's job, run by itself, is no part of the search
     return obj
 
 

@@ -11,9 +11,10 @@ from muster.errors import Conflict, NotFound
 from muster.frameworks.registry import KINDS, view
 from muster.jobs.cleanup import expires_at
 from muster.jobs.status import State, Status
-from muster.objects import Obj, dig, is_deleting, patch_between
+from muster.objects import Obj, dig, is_deleting, owners_of, patch_between
 from muster.resources import POD
 from muster.times import timestamp
+from muster.tuning.experiment import Experiment
 
 _KILLED = 137
 
@@ -35,16 +36,19 @@ def recover(backend: LocalBackend, lock: RunLock) -> None:
     if not lock.is_abandoned():
         return
     obj = backend.store.with_uid(lock.job_uid)
-    if obj and not view(obj).policy.suspend:
+    if obj and (Experiment.recognises(obj) or not view(obj).policy.suspend):
         fail(backend, lock.job_uid, "SupervisorLost", "its supervisor process was killed")
-    query = Query(POD, None, fields={"metadata.ownerReferences[0].uid": lock.job_uid})
-    for pod in backend.store.snapshot(query).objects:
+    if obj and Experiment.recognises(obj):
+        from muster.control.experiments import parking
+
+        parking.park(backend, lock.job_uid)
+    for pod in pods_of(backend, lock.job_uid):
         if is_deleting(pod):
             backend.store.delete(pod, force=True)
         elif dig(pod, "status", "phase") not in ("Succeeded", "Failed"):
             with suppress(NotFound):
                 backend.store.patch(pod, {"status": _killed(pod)})
-    backend.output_bell(lock.job_uid).ring()
+        backend.output_bell(owners_of(pod)[0]["uid"]).ring()
     retire(backend, lock)
 
 
@@ -55,7 +59,12 @@ def retire(backend: LocalBackend, lock: RunLock) -> None:
 
 
 def fail(backend: LocalBackend, job_uid: str, reason: str, because: str) -> None:
-    """End a job from outside. Its supervisor, if it has one, then stops its processes."""
+    """End a run from outside. Its supervisor, if it has one, then stops its processes."""
+    if Experiment.recognises(backend.store.with_uid(job_uid) or {}):
+        from muster.control.experiments import parking
+
+        parking.halt(backend, job_uid, reason, because)
+        return
     while (obj := backend.store.with_uid(job_uid)) and not Status(view(obj)).finished:
         job = view(obj)
         status = Status(job)
@@ -68,6 +77,20 @@ def fail(backend: LocalBackend, job_uid: str, reason: str, because: str) -> None
         }
         with suppress(Conflict, NotFound):
             backend.store.patch(obj, patch)
+
+
+def reopen(backend: LocalBackend, uid: str) -> None:
+    """Undo `fail` for a search, which can carry on from its trials."""
+    if Experiment.recognises(backend.store.with_uid(uid) or {}):
+        from muster.control.experiments import parking
+
+        parking.reopen(backend, uid)
+
+
+def pods_of(backend: LocalBackend, uid: str) -> list[Obj]:
+    """Of a job, or of an Experiment's jobs, whose uids start with its own."""
+    pods = backend.store.snapshot(Query(POD, None)).objects
+    return [pod for pod in pods if any(each["uid"].startswith(uid) for each in owners_of(pod))]
 
 
 def _killed(pod: Obj) -> Obj:

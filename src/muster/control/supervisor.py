@@ -1,4 +1,4 @@
-"""The one process behind a local run: the controller and the runner, for one job."""
+"""The one process behind a local run: the controller and the runner."""
 
 import asyncio
 import os
@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from typing import Protocol
 
 from muster.backends.archive import Archive
 from muster.backends.home import Home
@@ -19,13 +20,31 @@ from muster.control.housekeeping import fail, retire
 from muster.control.inventory import Scope
 from muster.frameworks.job import Job
 from muster.frameworks.registry import view
+from muster.frameworks.run import Run
 from muster.jobs.members import members_of
 from muster.jobs.plan import Settings
 from muster.jobs.status import Status
 from muster.resources import CONFIG_MAP, POD
+from muster.tuning.experiment import Experiment
 
 
-class Supervisor:
+class Supervisor(Protocol):
+    async def run(self) -> None:
+        """Return once the run is over and none of its processes is left."""
+
+    def kill(self) -> None:
+        """Cut the grace period short."""
+
+
+def supervisor_of(backend: LocalBackend, run: Run, note: Callable[[str], None]) -> Supervisor:
+    if isinstance(run, Job):
+        return JobSupervisor(backend, run, note)
+    from muster.control.experiments.local import SearchSupervisor
+
+    return SearchSupervisor(backend, Experiment(run.obj), note)
+
+
+class JobSupervisor:
     def __init__(self, backend: LocalBackend, job: Job, note: Callable[[str], None]) -> None:
         self._backend = backend
         self._job = job
@@ -40,7 +59,6 @@ class Supervisor:
         self._controller = Controller(backend, scope, Settings(site=self._site))
 
     async def run(self) -> None:
-        """Return once the job is over and none of its processes is left."""
         async with asyncio.TaskGroup() as tasks:
             working = [tasks.create_task(each.run()) for each in (self._controller, self._runner)]
             await self._until_over()
@@ -50,7 +68,6 @@ class Supervisor:
         self._let_go()
 
     def kill(self) -> None:
-        """Cut the grace period short."""
         self._runner.kill()
 
     async def _until_over(self) -> None:
@@ -71,17 +88,17 @@ class Supervisor:
                 await rung.wait()
 
     def _let_go(self) -> None:
-        self._site.release()
+        self._site.release(self._job)
         self._runner.release_gpus()
 
 
-def spawn_detached(home: Home, job: Job, lock: int) -> None:
-    """Hand the job and its lock to a supervisor that outlives this command and its terminal."""
-    archive = Archive(home, job.uid)
+def spawn_detached(home: Home, run: Run, lock: int) -> None:
+    """Hand the run and its lock to a supervisor that outlives this command and its terminal."""
+    archive = Archive(home, run.uid)
     archive.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (archive.folder / "supervisor.txt").open("ab") as log:
         subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, job.uid],
+            [sys.executable, "-P", "-m", __name__, run.uid],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -100,7 +117,8 @@ async def _run_detached(job_uid: str) -> None:
                 asyncio.get_running_loop().add_signal_handler(
                     number, fail, backend, job_uid, *reason
                 )
-            await Supervisor(backend, view(obj), note=print).run()
+            run = Experiment(obj) if Experiment.recognises(obj) else view(obj)
+            await supervisor_of(backend, run, note=print).run()
         retire(backend, RunLock(backend.home, job_uid))
 
 

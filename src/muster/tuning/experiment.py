@@ -7,7 +7,7 @@ from muster.frameworks.run import Run
 from muster.manifest.problems import FieldPath
 from muster.objects import Obj, dig
 from muster.resources import Resource
-from muster.tuning import labels, search_spec
+from muster.tuning import labels
 from muster.tuning.objective import Objective
 
 TEMPLATE: FieldPath = ("spec", "trialTemplate")
@@ -48,6 +48,8 @@ class Experiment(Run):
 
     @classmethod
     def spec_schema(cls) -> Obj:
+        from muster.tuning import search_spec  # which a job's run must not pay to import
+
         return _record(
             "trialTemplate",
             **search_spec.FIELDS,
@@ -60,6 +62,8 @@ class Experiment(Run):
 
     def with_defaults(self) -> "Experiment":
         """With the defaults that Katib stores, which its SDKs read back."""
+        from muster.tuning import search_spec
+
         filled = Experiment({**self.obj, "spec": deepcopy(self.spec)})
         search_spec.set_defaults(filled.spec)
         filled.spec.setdefault("parallelTrialCount", self.parallelism)

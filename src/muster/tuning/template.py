@@ -17,6 +17,7 @@ from muster.manifest.document import Document
 from muster.manifest.problems import FieldPath, Problem
 from muster.manifest.scalars import resolve
 from muster.objects import Obj, annotations_of, dig, labels_of, merge_patch, named
+from muster.resources import Resource
 from muster.tuning import conditions, labels, shell
 from muster.tuning.experiment import Experiment
 from muster.tuning.shell import PLACEHOLDER
@@ -28,6 +29,8 @@ _INHERITED = (
     job_labels.RESTART,
     job_labels.HANG_TIMEOUT,
 )
+# Kubernetes' own 6 would keep a trial that cannot work in its place for ten minutes.
+_RETRIES = 2
 # For kinds whose schema we do not know.
 _COUNTS = ("replicas", "numNodes", "parallelism", "completions")
 _TRAIN_JOB_PODS = {
@@ -86,13 +89,17 @@ class Template:
         """`written` is the `trialSpec`, or what a ConfigMap holds in its place."""
         self._experiment = experiment
         self._job = deepcopy(normalise(Document(written, ""))[0])
+        self.resource = Resource(written["apiVersion"], written["kind"])
         self.rules: Obj = {**default_rules(written), **experiment.template}
         for container in filter(_runs_a_command, _mappings(self._job)):
             if container.get("name") == self.rules["primaryContainerName"]:
                 _unwrap(container)
-        if not self.rules.get("retain") and (kind := kind_of(written)):
-            # The Trial deletes the job, once it has read the outcome.
-            dig(self._job, *kind.policy_path, default={}).pop("ttlSecondsAfterFinished", None)
+        if kind := kind_of(written):
+            policy = dig(self._job, *kind.policy_path, default={})
+            if kind.native:
+                policy.setdefault("backoffLimit", _RETRIES)
+            if not self.rules.get("retain"):  # the Trial deletes it, once it has read the outcome
+                policy.pop("ttlSecondsAfterFinished", None)
         self._typed = set(_typed_paths(self._job))
 
     def render(self, name: str, assignments: Mapping[str, str]) -> Obj:

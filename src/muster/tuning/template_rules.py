@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from muster.frameworks.registry import KINDS, kind_of
 from muster.manifest.problems import Problem
 from muster.objects import Obj, dig, named
-from muster.resources import POD, Resource
+from muster.resources import POD
 from muster.tuning import conditions
 from muster.tuning.experiment import INLINE, TEMPLATE, Experiment
 from muster.tuning.shell import PLACEHOLDER
@@ -30,7 +30,7 @@ def template_problems(experiment: Experiment, written: Obj) -> Iterator[Problem]
             message = f"each trial's job takes its {field} from its Trial"
             yield Problem((*INLINE, "metadata", field), message, "remove this field")
     template = Template(experiment, written)
-    yield from _kind_problems(written, template)
+    yield from _kind_problems(template)
     yield from _reference_problems(experiment, template)
     yield from _placeholder_problems(experiment, written)
     containers = [each for pod in pod_templates(written) for each in pod["spec"]["containers"]]
@@ -42,8 +42,8 @@ def template_problems(experiment: Experiment, written: Obj) -> Iterator[Problem]
         yield Problem(path, message, fix, "wrong-container-name")
 
 
-def _kind_problems(written: Obj, template: Template) -> Iterator[Problem]:
-    resource = Resource(written["apiVersion"], written["kind"])
+def _kind_problems(template: Template) -> Iterator[Problem]:
+    resource = template.resource
     if resource != POD and (resource.group in _CLOSED_GROUPS or resource.kind in _CLOSED_KINDS):
         if versions := [k.resource.api_version for k in KINDS if k.resource.kind == resource.kind]:
             fix = f"use `apiVersion: {versions[0]}`"

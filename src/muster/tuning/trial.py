@@ -3,9 +3,11 @@
 from enum import StrEnum
 from functools import cached_property
 
+from muster.frameworks.job import Job
+from muster.frameworks.registry import kind_of
 from muster.frameworks.run import Run
-from muster.jobs.status import Status
-from muster.objects import Obj, annotations_of, has_labels, holds, labels_of
+from muster.jobs.status import State, Status
+from muster.objects import Obj, annotations_of, has_labels, holds, labels_of, owner_reference
 from muster.resources import Resource
 from muster.tuning import labels
 from muster.tuning.collector import Collector
@@ -57,6 +59,21 @@ class Trial(Run):
     def job_uid(self) -> str:
         """Finds the logs that are kept on this machine, once the job itself is deleted."""
         return annotations_of(self.obj).get(labels.JOB_UID, "")
+
+    def past_job(self) -> Job | None:
+        """Its job as it was created, with the outcome. None for a kind that muster does not run."""
+        if not (kind := kind_of(self.run_spec)):
+            return None
+        metadata = {
+            **self.run_spec["metadata"],
+            "uid": self.job_uid or self.uid,
+            "creationTimestamp": self.obj["metadata"]["creationTimestamp"],
+            "ownerReferences": [owner_reference(self.obj)],
+        }
+        job = kind({**self.run_spec, "metadata": metadata})
+        ending = State.FAILED if self.state is TrialState.FAILED else State.SUCCEEDED
+        conditions = [{"type": ending.value, "status": "True"}] if self.finished else []
+        return kind({**job.obj, "status": job.stored_status({"conditions": conditions})})
 
     @property
     def retains_job(self) -> bool:

@@ -1,0 +1,79 @@
+import csv
+import sys
+from collections.abc import Sequence
+
+import click
+
+from muster.cli import leaderboard
+from muster.cli.options import targeted
+from muster.cli.output import emit, say, show
+from muster.client.lookup import find_run
+from muster.client.target import Target
+from muster.client.trials import trials_of
+from muster.errors import InvalidInput
+from muster.objects import Obj
+from muster.tuning.experiment import Experiment
+from muster.tuning.ledger import rank
+from muster.tuning.metrics import Record
+from muster.tuning.objective import finite
+from muster.tuning.trial import Trial
+
+
+@click.command()
+@click.argument("reference", metavar="NAME")
+@click.option(
+    "-o",
+    "--format",
+    "form",
+    type=click.Choice(["json", "yaml", "csv"]),
+    help="Print one document on stdout, and nothing else.",
+)
+@targeted
+async def command(target: Target, reference: str, form: str | None) -> None:
+    """List an Experiment's trials, the best first."""
+    experiment = await find_run(target, reference)
+    if not isinstance(experiment, Experiment):
+        fix = f"`muster get {experiment.name}` shows its replicas"
+        raise InvalidInput(f"{experiment} is not an Experiment\n  fix: {fix}")
+    trials = sorted(await trials_of(target, experiment), key=rank)
+    if form == "csv":
+        _write_csv(trials)
+    elif form:
+        emit({"trials": [_entry(trial) for trial in trials]}, form)
+    elif trials:
+        show("\n".join(leaderboard.rows(trials)))
+    else:
+        say(f"{experiment} has no trials.")
+
+
+def _entry(trial: Trial) -> Obj:
+    names, series = trial.objective.metric_names, Record.of(trial.obj).series
+    return {
+        "name": trial.name,
+        "number": trial.number,
+        "state": str(trial.state),
+        "parameters": trial.assignments,
+        "metrics": {name: finite(leaderboard.metric(trial, name)) for name in names},
+        "series": {name: [list(each) for each in kept.points()] for name, kept in series.items()},
+        "seconds": leaderboard.seconds(trial),
+        "cause": trial.cause,
+    }
+
+
+def _write_csv(trials: Sequence[Trial]) -> None:
+    metrics = trials[0].objective.metric_names if trials else []
+    parameters = list(trials[0].assignments) if trials else []
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    header = [*(f"metrics.{name}" for name in metrics), *(f"parameters.{n}" for n in parameters)]
+    writer.writerow(["name", "number", "state", *header, "seconds", "cause"])
+    for trial in trials:
+        texts = [leaderboard.metric(trial, name) for name in metrics]
+        texts += [trial.assignments.get(name, "") for name in parameters]
+        cells = [*map(_as_text, texts), leaderboard.seconds(trial), _as_text(trial.cause)]
+        writer.writerow([trial.name, trial.number, trial.state, *cells])
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and finite(cell) is None
+    return f"'{cell}" if is_formula else cell

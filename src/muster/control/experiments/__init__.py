@@ -1,0 +1,1 @@
+"""Run Experiments: create their Trials and the Trials' jobs, and read the metrics."""

@@ -1,0 +1,213 @@
+"""Run one Experiment until nothing is left to do, on either backend."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from muster.backends import clock
+from muster.backends.interface import Backend
+from muster.control.cache import Cache, Key
+from muster.control.experiments.holdings import Holdings
+from muster.control.experiments.intake import Hindrance, admit, reread
+from muster.control.experiments.sites import TrialSite
+from muster.control.experiments.trials import TrialController
+from muster.control.experiments.writing import store
+from muster.control.inventory import key_of_job
+from muster.control.recorder import Recorder
+from muster.control.work_queue import WorkQueue
+from muster.errors import AlreadyExists, Denied, Forbidden, MusterError, NotFound, Rejected
+from muster.objects import Obj, name_of, uid_of
+from muster.tuning import planner
+from muster.tuning.algorithms import create_search
+from muster.tuning.algorithms.search import Past, Suggestion
+from muster.tuning.early_stopping import create_stopper
+from muster.tuning.experiment import Experiment
+from muster.tuning.metrics import Record
+from muster.tuning.template import Template
+from muster.tuning.trial import ACTIVE, Trial, TrialState
+
+_TALLY_SECONDS = 0.5
+"""How often a busy Experiment's counts are stored."""
+_ASK_AGAIN_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+async def conduct(backend: Backend, site: TrialSite, recorder: Recorder, obj: Obj) -> None:
+    """Return once the Experiment is settled or gone. What hinders it is told in its status."""
+    while (latest := await reread(backend, obj)) and not planner.is_settled(Experiment(latest)):
+        try:
+            experiment, template = await admit(backend, latest)
+            async with asyncio.TaskGroup() as tasks:
+                await _Conductor(backend, site, recorder, experiment, template, tasks).run()
+        except* _Done:
+            pass
+        except* MusterError as errors:
+            await _report(backend, recorder, obj, _first(errors))
+
+
+async def _report(backend: Backend, recorder: Recorder, obj: Obj, error: BaseException) -> None:
+    fatal = isinstance(error, Hindrance) and error.fatal
+    with suppress(MusterError):
+        if latest := await reread(backend, obj):
+            plan = planner.plan_hindrance(Experiment(latest), str(error), clock.now(), fatal=fatal)
+            await store(backend, latest, plan.status)
+            for event in plan.events:
+                recorder.record(Experiment(latest), event)
+            if fatal:
+                return
+    await asyncio.sleep(_ASK_AGAIN_SECONDS)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+class _Done(Exception):
+    """Ends a conductor's tasks: the Experiment is settled or gone, or must be read afresh."""
+
+
+class _Conductor:
+    def __init__(
+        self,
+        backend: Backend,
+        site: TrialSite,
+        recorder: Recorder,
+        experiment: Experiment,
+        template: Template,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._backend, self._recorder, self._tasks = backend, recorder, tasks
+        self._experiment, self._template = experiment, template
+        self._key = key_of_job(experiment.obj)
+        self._search = create_search(experiment.spec, seed=experiment.uid)
+        self._stopper = create_stopper(experiment.spec)
+        self._untold: dict[int, Past | None] = {}
+        """Kept from the search, which may be at work in another thread."""
+        self._tallied_at = 0.0
+        self._done = asyncio.Event()
+        self._queue = WorkQueue(self._step, survive_bugs=False)
+        self._itself = Cache(
+            key_of_job, self._queue.add, admits=lambda obj: uid_of(obj) == experiment.uid
+        )
+        self._holdings = Holdings(
+            backend,
+            experiment,
+            template,
+            on_trial=self._learn,
+            on_change=lambda key: self._trials.notice(key),
+        )
+        self._trials: TrialController = TrialController(
+            backend,
+            site,
+            recorder,
+            self._holdings,
+            tasks,
+            experiment=lambda: self._experiment,
+            stopper=self._stopper,
+            on_step=lambda: self._queue.add(self._key),
+        )
+
+    async def run(self) -> None:
+        namespace, name = self._key
+        watch = self._backend.watch(Experiment.resource, namespace, fields={"metadata.name": name})
+        self._tasks.create_task(self._itself.follow(watch))
+        self._tasks.create_task(self._holdings.run())
+        await self._itself.synced.wait()
+        await self._holdings.synced()
+        self._tasks.create_task(self._trials.queue.run())
+        self._tasks.create_task(self._queue.run())
+        self._queue.add(self._key)
+        await self._done.wait()
+        raise _Done
+
+    def _learn(self, before: Trial | None, now: Trial | None) -> None:
+        trial = now or before
+        if trial is None or trial.number is None:
+            return
+        if now is None:
+            self._untold[trial.number] = None
+            self._queue.add(self._key)
+            if self._stopper:
+                self._stopper.forget(trial.number)
+        elif before is None or before.finished != now.finished:
+            self._untold[trial.number] = Past(
+                trial.number, now.assignments, now.finished, now.score
+            )
+            if self._stopper and now.finished:
+                succeeded = now.state is TrialState.SUCCEEDED
+                self._stopper.tell(trial.number, Record.of(now.obj).curve, succeeded=succeeded)
+
+    def _refresh(self) -> bool:
+        """Take in the latest status, and say whether this conductor should go on."""
+        known = self._experiment
+        for obj in self._itself.group(self._key):
+            if obj["metadata"]["generation"] == known.obj["metadata"]["generation"]:
+                self._experiment = Experiment({**obj, "spec": known.spec})
+                if not planner.is_settled(self._experiment):
+                    return True
+        self._done.set()
+        return False
+
+    async def _step(self, key: Key) -> None:
+        if not self._refresh():
+            return
+        ledger, stall, fatal = self._holdings.ledger, "", ""
+        try:
+            await self._fill_vacancies()
+        except Hindrance as error:
+            fatal = str(error)
+        except (Denied, Forbidden) as error:
+            stall = f"a Trial cannot be created: {error}"
+            self._queue.add_after(key, _ASK_AGAIN_SECONDS)
+        if not self._refresh():
+            return
+        if self._trials.steps_under_way and not ledger.count(*ACTIVE):
+            return  # a job is being cleared away, and the end of that brings us back
+        is_urgent = fatal or not ledger.count(*ACTIVE)
+        if not is_urgent and (due_in := self._tallied_at + _TALLY_SECONDS - time.monotonic()) > 0:
+            self._queue.add_after(key, due_in)
+            return
+        experiment, exhausted = self._experiment, not self._untold and self._search.exhausted
+        plan = planner.plan(
+            experiment, ledger, clock.now(), exhausted=exhausted, fatal=fatal, stall=stall
+        )
+        if plan.status:
+            with suppress(NotFound):
+                self._itself.record(await store(self._backend, experiment.obj, plan.status))
+            self._tallied_at = time.monotonic()
+        for event in plan.events:
+            self._recorder.record(experiment, event)
+
+    async def _fill_vacancies(self) -> None:
+        if not (count := planner.vacancies(self._experiment, self._holdings.ledger)):
+            return
+        for suggestion in await self._ask(count):
+            # Much can happen while a search thinks.
+            if self._refresh() and planner.vacancies(self._experiment, self._holdings.ledger):
+                await self._create(suggestion)
+
+    async def _ask(self, count: int) -> list[Suggestion]:
+        search, untold, self._untold = self._search, self._untold, {}
+
+        def ask() -> list[Suggestion]:
+            for number, past in untold.items():
+                search.tell(past) if past else search.forget(number)
+            return search.ask(count)
+
+        try:
+            return ask() if search.quick else await asyncio.to_thread(ask)
+        except Exception as error:
+            log.debug("the search of %s failed", self._experiment, exc_info=error)
+            raise Hindrance(f"the search failed: {error!r}", fatal=True) from error
+
+    async def _create(self, suggestion: Suggestion) -> None:
+        trial = planner.make_trial(self._experiment, self._template, suggestion)
+        try:
+            trial = await self._backend.create(trial)
+        except AlreadyExists:
+            trial = await self._backend.get(Trial.resource, self._key[0], name_of(trial))
+        except Rejected as error:
+            raise Hindrance(f"a Trial was refused: {error}", fatal=True) from error
+        self._holdings.record(trial)

@@ -1,0 +1,98 @@
+"""How a trial's metrics are reached: through logs, or through files on this machine."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from pathlib import Path, PurePosixPath
+
+from muster.backends import metric_files
+from muster.backends.interface import Backend
+from muster.backends.local.backend import LocalBackend
+from muster.backends.local.sources import usable_cores
+from muster.frameworks.containers import has_variable, set_variables
+from muster.frameworks.registry import view
+from muster.objects import Obj, owners_of, uid_of
+from muster.tuning import sidecar
+from muster.tuning.collector import FILE, STDOUT
+from muster.tuning.experiment import Experiment
+from muster.tuning.trial import Trial
+
+_LONGEST_LINE = 1 << 20
+_POLL_SECONDS = 0.25
+_THREADS = "OMP_NUM_THREADS"
+
+
+class TrialSite:
+    """Works on any backend. Files are read by a sidecar, which prints what they hold."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def equip(self, experiment: Experiment, trial: Trial, job: Obj) -> None:
+        """Edit a job that is about to be created."""
+        if trial.collector.kind != STDOUT:
+            sidecar.add_sidecar(trial, job, Path(metric_files.__file__).read_text())
+
+    def container(self, trial: Trial, pod: Obj) -> str:
+        """The container whose start means that there is something to read."""
+        return sidecar.NAME if sidecar.has_sidecar(pod) else trial.primary_container
+
+    async def lines(self, trial: Trial, pod: Obj) -> AsyncGenerator[list[str], None]:
+        """All that a pod reports, from the start, until it ends."""
+        rest = b""
+        chunks = self._backend.read_log(pod, self.container(trial, pod), follow=True)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                *whole, rest = re.split(b"[\r\n]", rest[-_LONGEST_LINE:] + chunk)
+                yield [line.decode(errors="replace") for line in whole if line]
+        if rest:
+            yield [rest.decode(errors="replace")]
+
+
+class LocalTrialSite(TrialSite):
+    def __init__(self, backend: LocalBackend) -> None:
+        super().__init__(backend)
+        self._home = backend.home
+
+    def equip(self, experiment: Experiment, trial: Trial, job: Obj) -> None:
+        # Folders are named by uid, so a trial's lie in its experiment's, and go with them.
+        job["metadata"]["uid"] = uid = f"{experiment.uid}/{trial.name}"
+        if _THREADS not in os.environ:
+            _share_cores(job, experiment.parallelism)
+        if trial.collector.kind != STDOUT:
+            self._home.logs(uid).mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not sidecar.add_host_folder(trial, job, str(self._home.logs(uid))):
+                super().equip(experiment, trial, job)
+
+    def lines(self, trial: Trial, pod: Obj) -> AsyncGenerator[list[str], None]:
+        if trial.collector.kind == STDOUT or sidecar.has_sidecar(pod):
+            return super().lines(trial, pod)
+        return self._follow_files(trial, pod)
+
+    async def _follow_files(self, trial: Trial, pod: Obj) -> AsyncGenerator[list[str], None]:
+        async def outlast_container() -> None:
+            async for _ in self._backend.read_log(pod, trial.primary_container, follow=True):
+                pass
+
+        collector = trial.collector
+        path = self._home.logs(owners_of(pod)[0]["uid"]) / uid_of(pod)
+        path /= PurePosixPath(collector.path).name if collector.kind == FILE else ""
+        follower = metric_files.Follower(collector.kind, str(path))
+        running = asyncio.create_task(outlast_container())
+        try:
+            while not running.done():
+                await asyncio.wait([running], timeout=_POLL_SECONDS)
+                yield follower.poll(final=running.done())
+        finally:
+            running.cancel()
+
+
+def _share_cores(obj: Obj, trials: int) -> None:
+    """Left alone, each trial would divide every core among its own ranks."""
+    job = view(obj)
+    ranks = sum(role.size * job.processes(role.name) for role in job.roles.values())
+    for container in map(job.container_of, job.roles):
+        if not has_variable(container, _THREADS):
+            set_variables(container, {_THREADS: str(max(1, usable_cores() // (ranks * trials)))})

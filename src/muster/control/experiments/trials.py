@@ -1,0 +1,162 @@
+"""See each Trial through: create its job, read it, judge it, and clear it away."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from muster.backends import clock
+from muster.backends.interface import Backend
+from muster.control.cache import Key
+from muster.control.experiments.holdings import Holdings
+from muster.control.experiments.readings import Readings
+from muster.control.experiments.sites import TrialSite
+from muster.control.experiments.writing import store
+from muster.control.recorder import Recorder
+from muster.control.work_queue import WorkQueue
+from muster.errors import AlreadyExists, Denied, Forbidden, NotFound, NotServed, Rejected
+from muster.objects import Obj, is_deleting, is_owned_by, merge_patch, name_of
+from muster.resources import Resource
+from muster.times import timestamp
+from muster.tuning import trial_planner
+from muster.tuning.early_stopping import Stopper
+from muster.tuning.experiment import Experiment
+from muster.tuning.trial import Trial, TrialState
+from muster.tuning.trial_planner import Observed, outcome_of
+
+_REPORT_SECONDS = 2
+"""How often a running trial's metrics are stored."""
+_ASK_AGAIN_SECONDS = 5
+
+
+@dataclass
+class _Live:
+    """What is known of an unfinished trial, all of which can be read again."""
+
+    readings: Readings
+    job: Obj | None = None
+    """As last seen, for a job that deletes itself when it ends."""
+    verdict: str = ""
+    stored_at: float = 0
+    told_of_miss: bool = False
+
+
+class TrialController:
+    def __init__(
+        self,
+        backend: Backend,
+        site: TrialSite,
+        recorder: Recorder,
+        holdings: Holdings,
+        tasks: asyncio.TaskGroup,
+        *,
+        experiment: Callable[[], Experiment],
+        stopper: Stopper | None,
+        on_step: Callable[[], None],
+    ) -> None:
+        self._backend, self._site, self._recorder = backend, site, recorder
+        self._holdings, self._tasks = holdings, tasks
+        self._experiment, self._stopper, self._on_step = experiment, stopper, on_step
+        self._live: dict[Key, _Live] = {}
+        self.steps_under_way = 0
+        self.queue = WorkQueue(self._reconcile, survive_bugs=False)
+
+    def notice(self, key: Key) -> None:
+        """Called at each change, since a pod or a job may be gone by the time its turn comes."""
+        trial = self._holdings.ledger.get(key[1])
+        if trial and not trial.finished:
+            if key not in self._live:
+                readings = Readings(trial, self._site, self._tasks, lambda: self._hear(key))
+                self._live[key] = _Live(readings)
+            live = self._live[key]
+            live.job = self._holdings.job_of(trial) or live.job
+            live.readings.notice(self._holdings.pods_of(trial))
+        elif ended := self._live.pop(key, None):
+            ended.readings.close()
+        self.queue.add(key)
+
+    def _hear(self, key: Key) -> None:
+        """A trial has reported a metric, or has come to the end of what it reports."""
+        trial, live = self._holdings.ledger.get(key[1]), self._live.get(key)
+        if not (trial and live and (lead := live.readings.lead)):
+            return
+        if self._stopper and trial.number is not None:
+            self._stopper.tell(trial.number, lead.curve)
+            live.verdict = live.verdict or self._stopper.verdict(trial.number) or ""
+        has_ended = live.job is not None and outcome_of(trial, live.job) is not None
+        if live.verdict or has_ended or (lead.near_misses and not live.told_of_miss):
+            self.queue.add(key)
+        else:
+            self.queue.add_after(key, _REPORT_SECONDS / 4)
+
+    async def _reconcile(self, key: Key) -> None:
+        trial = self._holdings.ledger.get(key[1])
+        if trial is None or is_deleting(trial.obj):
+            return
+        self.steps_under_way += 1
+        try:
+            if not trial.finished:
+                trial = await self._advance(key, trial, self._live[key])
+            if trial.finished and (job := self._holdings.job_of(trial)):
+                await self._clear_away(trial, job)
+        except NotFound:
+            pass  # deleted meanwhile
+        finally:
+            self.steps_under_way -= 1
+            self._on_step()
+
+    async def _advance(self, key: Key, trial: Trial, live: _Live) -> Trial:
+        seen = Observed(trial=trial, job=live.job, pods=self._holdings.pods_of(trial))
+        outcome = outcome_of(trial, live.job) if live.job else None
+        if outcome:
+            wait = live.readings.seconds_to_wait(succeeded=outcome.succeeded)
+            seen = replace(seen, still_reading=bool(wait), last_words=live.readings.last_words())
+            if wait:
+                self.queue.add_after(key, wait)
+        elif not self._holdings.job_of(trial):
+            seen = await self._create_job(key, seen)
+        seen = replace(seen, results=live.readings.results(), verdict=live.verdict)
+        plan = trial_planner.plan(seen, clock.now())
+
+        misses = bool(seen.results and seen.results.hint)
+        due_in = live.stored_at + _REPORT_SECONDS - time.monotonic()
+        if not (plan.is_news or due_in <= 0 or (misses and not live.told_of_miss)):
+            self.queue.add_after(key, due_in)
+            return trial
+        stored = await store(self._backend, trial.obj, plan.status, plan.annotations)
+        live.stored_at, live.told_of_miss = time.monotonic(), misses
+        self._holdings.record(stored)
+        for event in plan.events:
+            self._recorder.record(trial, event)
+        return Trial(stored)
+
+    async def _create_job(self, key: Key, seen: Observed) -> Observed:
+        trial = seen.trial
+        job = trial_planner.make_job(trial)
+        self._site.equip(self._experiment(), trial, job)
+        try:
+            job = await self._backend.create(job)
+        except AlreadyExists:
+            job = await self._backend.get(Resource.of(job), trial.namespace, trial.name)
+            if not is_owned_by(job, trial.obj):
+                self.queue.add_after(key, _ASK_AGAIN_SECONDS)
+                return replace(seen, stall=f"another {job['kind']} is named {name_of(job)}")
+        except Rejected as error:
+            return replace(seen, fatal=f"its {job['kind']} was refused: {error}")
+        except (Denied, Forbidden, NotServed) as error:
+            self.queue.add_after(key, _ASK_AGAIN_SECONDS)
+            return replace(seen, stall=f"its {job['kind']} cannot be created: {error}")
+        self._holdings.record(job)
+        return replace(seen, job=job)
+
+    async def _clear_away(self, trial: Trial, job: Obj) -> None:
+        must_stop = trial.state is TrialState.EARLY_STOPPED and not outcome_of(trial, job)
+        if is_deleting(job) or (trial.retains_job and not must_stop):
+            return
+        if trial.retains_job and (patch := trial_planner.stop_patch(job)):
+            if merge_patch(job, patch) != job:
+                self._holdings.record(await self._backend.patch(job, patch))
+            return
+        await self._backend.delete(job)
+        # Until the watch confirms it, the next step must not delete it again.
+        job["metadata"]["deletionTimestamp"] = timestamp(clock.now())

@@ -1,0 +1,214 @@
+"""Decide an Experiment's next step from its Trials and the time alone."""
+
+import base64
+import hashlib
+import json
+from datetime import datetime
+from typing import NamedTuple
+
+from muster.jobs.plan import Event
+from muster.jobs.status import State
+from muster.objects import Obj, condition, dig, holds, is_deleting, labels_of, owner_reference
+from muster.tuning import labels
+from muster.tuning.algorithms.search import Suggestion
+from muster.tuning.experiment import Experiment
+from muster.tuning.ledger import TALLY_FIELDS, Ledger
+from muster.tuning.progress import Progress
+from muster.tuning.template import Template
+from muster.tuning.trial import ACTIVE, FAILURES, Trial, TrialState
+
+GOAL_REACHED = "ExperimentGoalReached"
+BUDGET_SPENT = "ExperimentMaxTrialsReached"
+EXHAUSTED = "ExperimentSuggestionEndReached"
+FAILED = "ExperimentFailed"
+
+# With no limit of any kind, a broken template would fail for ever.
+_MOST_FAILURES_IN_VAIN = 20
+_DIGEST = "searchDigest"
+_EDITED = "its parameters, objective or algorithm were edited, and only the counts may be: undo it"
+
+
+class Ending(NamedTuple):
+    state: State
+    reason: str
+    message: str
+
+
+class Plan(NamedTuple):
+    status: Obj | None
+    events: list[Event]
+
+
+def is_finished(experiment: Experiment) -> bool:
+    return holds(experiment.obj, State.SUCCEEDED) or holds(experiment.obj, State.FAILED)
+
+
+def is_halted(experiment: Experiment) -> bool:
+    """Whether it was ended from outside, as by Ctrl-C, and so could carry on."""
+    reason = dig(condition(experiment.obj, State.FAILED), "reason")
+    return holds(experiment.obj, State.FAILED) and reason != FAILED
+
+
+def has_new_budget(experiment: Experiment) -> bool:
+    """Whether it ran out of trials, and has been given more since."""
+    spent = dig(condition(experiment.obj, State.SUCCEEDED), "reason") == BUDGET_SPENT
+    most = experiment.max_trials
+    return spent and isinstance(most, int) and most > experiment.status.get("trials", 0)
+
+
+def is_settled(experiment: Experiment) -> bool:
+    """Whether a controller has nothing left to do for it."""
+    if is_deleting(experiment.obj) or is_halted(experiment):
+        return True
+    reopens = experiment.resumable and has_new_budget(experiment)
+    return is_finished(experiment) and not experiment.active_trials and not reopens
+
+
+def why_not_resumed(experiment: Experiment, trials: int | None) -> str:
+    """Empty if it can go on, with its budget raised to `trials` if that is given."""
+    rerun, made = (
+        f"`muster rerun {experiment.name}` starts afresh",
+        experiment.status.get("trials", 0),
+    )
+    reason = dig(condition(experiment.obj, State.SUCCEEDED), "reason")
+    if trials is not None and trials <= made:
+        return f"{experiment} has made {_trials(made)} already\n  fix: ask for more than that"
+    if is_halted(experiment) or (trials and not is_finished(experiment)):
+        return ""
+    if not is_finished(experiment):
+        return f"{experiment} is running\n  fix: --max-trials changes its budget"
+    if reason != BUDGET_SPENT:
+        return f"{experiment} has ended, and not for lack of trials\n  fix: {rerun}"
+    if not experiment.resumable:
+        return f"{experiment} has ended, and its resumePolicy is Never\n  fix: {rerun}"
+    return "" if trials else f"{experiment} has run its {_trials(made)}\n  fix: pass --max-trials"
+
+
+def vacancies(experiment: Experiment, ledger: Ledger) -> int:
+    """How many Trials to create now. Every Trial that exists counts against the budget."""
+    if is_finished(experiment) or was_edited(experiment) or ending(experiment, ledger):
+        return 0
+    free = experiment.parallelism - ledger.count(*ACTIVE)
+    return max(0, min(free, (experiment.max_trials or len(ledger) + free) - len(ledger)))
+
+
+def make_trial(experiment: Experiment, template: Template, suggestion: Suggestion) -> Obj:
+    """Its name follows from its number, so making it twice cannot make two."""
+    digest = hashlib.sha256(f"{experiment.uid}/{suggestion.number}".encode()).digest()
+    name = f"{experiment.name}-{base64.b32encode(digest)[:8].decode().lower()}"
+    copied = ("primaryContainerName", "primaryPodLabels", "successCondition", "failureCondition")
+    spec = {
+        "objective": experiment.spec["objective"],
+        "parameterAssignments": [
+            {"name": key, "value": value} for key, value in suggestion.assignments.items()
+        ],
+        "runSpec": template.render(name, suggestion.assignments),
+        "metricsCollector": experiment.spec.get("metricsCollectorSpec", {}),
+        **({"retainRun": True} if template.rules.get("retain") else {}),
+        **{key: template.rules[key] for key in copied if template.rules.get(key)},
+    }
+    trial = Trial.resource.new(name, experiment.namespace, spec=spec)
+    trial["metadata"] |= {
+        "labels": {**labels_of(experiment.obj), **experiment.selector()},
+        "annotations": {labels.NUMBER: str(suggestion.number)},
+        "ownerReferences": [owner_reference(experiment.obj)],
+    }
+    return trial
+
+
+def ending(experiment: Experiment, ledger: Ledger, *, exhausted: bool = False) -> Ending | None:
+    objective, best = experiment.objective, ledger.best
+    if best and objective.reaches_goal(best.score):
+        message = f"{objective.name} reached its goal of {objective.goal:g}"
+        return Ending(State.SUCCEEDED, GOAL_REACHED, message)
+    failures, allowed = ledger.count(*FAILURES), experiment.max_failures
+    if allowed is not None and failures >= max(1, allowed):
+        return _failure(ledger, f"{_trials(failures)} failed, and maxFailedTrialCount is {allowed}")
+    if experiment.max_trials and ledger.finished >= max(experiment.max_trials, len(ledger)):
+        outcome = Ending(State.SUCCEEDED, BUDGET_SPENT, f"it has run its {_trials(len(ledger))}")
+    elif exhausted and not ledger.count(*ACTIVE):
+        message = f"the search has nothing left to try after {_trials(len(ledger))}"
+        outcome = Ending(State.SUCCEEDED, EXHAUSTED, message)
+    elif not (best or experiment.max_trials or allowed) and failures >= _MOST_FAILURES_IN_VAIN:
+        return _failure(ledger, f"its first {failures} trials failed")
+    else:
+        return None
+    return outcome if best else _failure(ledger, f"no trial gave a number for {objective.name}")
+
+
+def plan(
+    experiment: Experiment,
+    ledger: Ledger,
+    now: datetime,
+    *,
+    exhausted: bool = False,
+    fatal: str = "",
+    stall: str = "",
+) -> Plan:
+    progress, events = Progress(experiment, now), []
+    for field in TALLY_FIELDS:
+        progress.fields.pop(field, None)
+    progress.fields |= ledger.tally()
+    progress.fields.setdefault(_DIGEST, _digest(experiment))
+    if experiment.resumable and has_new_budget(experiment):
+        progress.reopen()
+    elif not progress.finished:
+        outcome = ending(experiment, ledger, exhausted=exhausted)
+        if fatal:
+            outcome = Ending(State.FAILED, FAILED, fatal)
+        if ledger and (outcome or ledger.count(*ACTIVE)):
+            progress.start()
+        if outcome:
+            events.append(_end(experiment, progress, outcome))
+        else:
+            cause = stall or (_EDITED if was_edited(experiment) else _waiting(ledger))
+            events += [Event("Warning", "Stalled", cause)] if progress.explain(cause) else []
+    return Plan(None if progress.fields == experiment.status else progress.fields, events)
+
+
+def plan_hindrance(experiment: Experiment, cause: str, now: datetime, *, fatal: bool) -> Plan:
+    """For an Experiment whose spec or Trials cannot be read."""
+    progress = Progress(experiment, now)
+    if progress.finished:
+        return Plan(None, [])
+    if fatal:
+        return Plan(
+            progress.fields, [_end(experiment, progress, Ending(State.FAILED, FAILED, cause))]
+        )
+    if progress.explain(cause):
+        return Plan(progress.fields, [Event("Warning", "Stalled", cause)])
+    return Plan(None, [])
+
+
+def was_edited(experiment: Experiment) -> bool:
+    """Whether its past trials answered another question than the one it asks now."""
+    return experiment.status.get(_DIGEST) not in (None, _digest(experiment))
+
+
+def _digest(experiment: Experiment) -> str:
+    objective, spec = experiment.objective, experiment.spec
+    question = [objective.name, objective.maximize, spec["parameters"], spec["algorithm"]]
+    return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _end(experiment: Experiment, progress: Progress, outcome: Ending) -> Event:
+    message = f"{experiment} has {outcome.state.lower()}: {outcome.message}"
+    progress.end(outcome.state, outcome.reason, message)
+    return Event("Warning" if outcome.state is State.FAILED else "Normal", outcome.reason, message)
+
+
+def _failure(ledger: Ledger, message: str) -> Ending:
+    first = min(ledger.having(*FAILURES), key=lambda trial: trial.number or 0, default=None)
+    return Ending(State.FAILED, FAILED, f"{message}. {first.cause}" if first else message)
+
+
+def _waiting(ledger: Ledger) -> str:
+    if ledger.count(TrialState.RUNNING):
+        return ""
+    stalled = (trial for trial in ledger.having(TrialState.PENDING) if trial.cause)
+    first = min(stalled, key=lambda trial: trial.number or 0, default=None)
+    return f"{first} is pending: {first.cause}" if first else ""
+
+
+def _trials(count: int) -> str:
+    return f"{count} trial{'' if count == 1 else 's'}"

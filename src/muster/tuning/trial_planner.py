@@ -1,0 +1,174 @@
+"""Decide a Trial's next step from its job, the job's pods and the metrics read so far."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from muster.frameworks.registry import kind_of
+from muster.jobs.plan import Event
+from muster.jobs.status import Status
+from muster.objects import Obj, condition, dig, is_deleting, name_of, owner_reference, uid_of
+from muster.tuning import conditions, labels, metrics
+from muster.tuning.progress import Progress
+from muster.tuning.trial import Trial, TrialState
+
+_STUCK = ("ErrImage", "ImagePull", "InvalidImageName", "CreateContainer")
+
+
+class Results(NamedTuple):
+    """What has been read from a trial's primary pods."""
+
+    observation: Obj
+    record: str
+    """The series and the near misses, encoded."""
+    found: bool
+    hint: str = ""
+    """Why the objective may have been missed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observed:
+    trial: Trial
+    job: Obj | None = None
+    pods: Sequence[Obj] = ()
+    results: Results | None = None
+    still_reading: bool = False
+    """The job has ended, and the last of its metrics have yet to arrive."""
+    last_words: str = ""
+    verdict: str = ""
+    """Why it should be stopped early."""
+    stall: str = ""
+    fatal: str = ""
+
+
+@dataclass(kw_only=True)
+class Plan:
+    status: Obj | None = None
+    annotations: dict[str, str] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    is_news: bool = False
+    """More has changed than the values of its metrics."""
+
+
+class Outcome(NamedTuple):
+    succeeded: bool
+    reason: str
+    message: str
+
+
+def make_job(trial: Trial) -> Obj:
+    job = deepcopy(trial.run_spec)
+    job["metadata"]["ownerReferences"] = [owner_reference(trial.obj)]
+    return job
+
+
+def outcome_of(trial: Trial, job: Obj) -> Outcome | None:
+    """How the job ended, by the Trial's conditions."""
+    for succeeded, rule in ((False, "failureCondition"), (True, "successCondition")):
+        if (found := conditions.match(trial.spec[rule], job)) is not None:
+            return Outcome(succeeded, str(found.get("reason", "")), str(found.get("message", "")))
+    return None
+
+
+def stop_patch(job: Obj) -> Obj | None:
+    """What ends a job and keeps it. None for a kind that only deletion is known to stop."""
+    if not (kind := kind_of(job)):
+        return None
+    patch: Obj = {"activeDeadlineSeconds": 1}
+    for key in reversed(kind.policy_path):
+        patch = {str(key): patch}
+    return patch
+
+
+def merge_observations(observations: Sequence[Obj]) -> Obj:
+    """The extremes among several pods, and the latest value of the first that has one."""
+    merged = []
+    for entries in zip(*(each["metrics"] for each in observations), strict=True):
+        metric = dict(next((e for e in entries if e["latest"] != metrics.UNAVAILABLE), entries[0]))
+        for key, pick in (("min", min), ("max", max)):
+            numbers = [each[key] for each in entries if each[key] != metrics.UNAVAILABLE]
+            metric[key] = pick(numbers, key=float, default=metrics.UNAVAILABLE)
+        merged.append(metric)
+    return {"metrics": merged}
+
+
+def plan(seen: Observed, now: datetime) -> Plan:
+    trial, result = seen.trial, Plan()
+    progress = Progress(trial, now)
+    pods = [pod for pod in seen.pods if not is_deleting(pod)]
+    outcome = outcome_of(trial, seen.job) if seen.job else None
+    obstacle = seen.stall or _obstacle(seen.job, pods)
+    started = any(trial.is_primary(pod) and _has_started(pod) for pod in pods)
+    if (started and not obstacle) or seen.verdict or (outcome and outcome.succeeded):
+        progress.start()
+    if seen.job:
+        result.annotations[labels.JOB_UID] = uid_of(seen.job)
+    if seen.results:
+        result.annotations[metrics.ANNOTATION] = seen.results.record
+        progress.fields["observation"] = seen.results.observation
+
+    if ending := _ending(seen, outcome):
+        progress.end(*ending)
+        progress.fields.setdefault("observation", {})
+        if ending[0] is not TrialState.SUCCEEDED:
+            result.events.append(Event("Warning", *ending[1:]))
+    elif progress.explain("" if outcome else obstacle):
+        result.events.append(Event("Warning", "Stalled", obstacle))
+    result.is_news = progress.conditions != trial.status.get("conditions")
+    result.status = None if progress.fields == trial.status else progress.fields
+    return result
+
+
+def _ending(seen: Observed, outcome: Outcome | None) -> tuple[TrialState, str, str] | None:
+    trial = seen.trial
+    if seen.fatal:
+        return TrialState.FAILED, "TrialFailed", f"{trial} has failed: {seen.fatal}"
+    if outcome is None and seen.verdict:
+        message = f"{trial} was stopped early: {seen.verdict}"
+        return TrialState.EARLY_STOPPED, "TrialEarlyStopped", message
+    if outcome is None or seen.still_reading:
+        return None
+    suffix = f". Job reason: {outcome.reason}" if outcome.reason else ""
+    if not outcome.succeeded:
+        message = f"{trial} has failed: {outcome.message or 'its failureCondition holds'}"
+        if seen.last_words not in message:
+            message = f"{message.rstrip('.')}. Its last words: {seen.last_words}"
+        return TrialState.FAILED, "TrialFailed" + suffix, message
+    # The logs may have gone with their pods while no controller was running.
+    found = seen.results.found if seen.results else metrics.Record.of(trial.obj).curve.count
+    if found:
+        return TrialState.SUCCEEDED, "TrialSucceeded" + suffix, f"{trial} has succeeded."
+    message = f"{trial} ended without reporting {trial.objective.name}{_hint(seen)}"
+    return TrialState.METRICS_UNAVAILABLE, "MetricsUnavailable", message
+
+
+def _hint(seen: Observed) -> str:
+    if seen.results:
+        return f": {seen.results.hint}" if seen.results.hint else "."
+    if seen.pods and not any(map(seen.trial.is_primary, seen.pods)):
+        return ": none of its pods has the primaryPodLabels."
+    return f": found no log of a container named {seen.trial.primary_container}."
+
+
+def _has_started(pod: Obj) -> bool:
+    return dig(pod, "status", "phase") in ("Running", "Succeeded", "Failed")
+
+
+def _obstacle(job: Obj | None, pods: Sequence[Obj]) -> str:
+    for pod in sorted(pods, key=name_of):
+        verdict = condition(pod, "PodScheduled") or {}
+        if verdict.get("reason") == "Unschedulable" and not dig(pod, "spec", "nodeName"):
+            return f"pod {name_of(pod)} cannot be scheduled: {verdict.get('message', '')}"
+        for group in ("initContainerStatuses", "containerStatuses"):
+            for entry in dig(pod, "status", group, default=()):
+                waiting = dig(entry, "state", "waiting", default={})
+                if waiting.get("reason", "").startswith(_STUCK):
+                    detail = waiting.get("message") or waiting["reason"]
+                    return f"pod {name_of(pod)} cannot start: {detail}"
+    if job and (kind := kind_of(job)):
+        if kind(job).policy.suspend:
+            return "its job is suspended, as it is while it waits in a queue"
+        return Status(kind(job)).stall
+    return ""
