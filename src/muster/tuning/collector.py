@@ -68,6 +68,10 @@ class Collector(NamedTuple):
         return cls(kind, source.get("path", ""), source.get("format", "TEXT"), tuple(filters))
 
     @property
+    def has_default_filter(self) -> bool:
+        return self.filters == (DEFAULT_FILTER,)
+
+    @property
     def directory(self) -> str:
         """The folder that the trial writes in, which whoever reads its metrics must see too."""
         return posixpath.normpath(posixpath.dirname(self.path) if self.kind == FILE else self.path)

@@ -4,7 +4,8 @@ Filters run on RE2. It has Go's syntax, which Katib's manifests are written in, 
 backtrack, so no filter can stall the operator.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,16 +24,22 @@ class NearMiss(NamedTuple):
     value: str
     start: int
 
-    def filter(self) -> str:
-        """One that finds this metric, and others that are printed the same way."""
-        name = _NAME if _compile(_NAME).fullmatch(self.name) else f"{_quote(self.name)}|{_NAME}"
-        if self.between.strip() in (":", "="):
-            between = r"\s*[:=]\s*"
-        elif words := self.between.split():
-            between = r"\s*".join(["", *map(_quote, words), ""])
-        else:
-            between = r"\s+"
-        return f"({name}){between}({_NUMBER})"
+
+def is_plain(name: str) -> bool:
+    """Whether the default filter can find a metric of this name."""
+    return re.fullmatch(_NAME, name, re.ASCII) is not None
+
+
+def filter_for(names: Iterable[str], between: str) -> str:
+    """A filter for these metrics, with `between` or `=` between each name and its value."""
+    if (mark := between.strip()) in (":", "="):
+        between = r"\s*[:=]\s*"
+    elif mark:
+        between = r"\s*".join(["(?:", *map(_quote, mark.split()), "|", "=", ")"])
+    else:
+        between = r"[\s=]+"
+    choices = [*(_quote(name) for name in names if not is_plain(name)), _NAME]
+    return f"({'|'.join(choices)}){between}({_NUMBER})"
 
 
 def compile_filter(pattern: str) -> Any:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster.tuning.collector import Collector
-from muster.tuning.filters import near_miss_in
+from muster.tuning.filters import filter_for, near_miss_in
 from muster.tuning.metrics import ANNOTATION, MOST_BYTES, Metrics, Record
 from muster.tuning.objective import Objective
 
@@ -99,7 +99,7 @@ def test_additional_metrics_count_once_the_objective_appears():
 )
 def test_the_filter_offered_for_a_near_miss_finds_it(name, line):
     (missed,) = fed([line], name=name).near_misses
-    offered = near_miss_in(missed, name).filter()
+    offered = filter_for([name], near_miss_in(missed, name).between)
     assert summary(fed([line], filtered(offered), name=name)) == "0.91 0.91 0.91"
 
 

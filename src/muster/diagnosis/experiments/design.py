@@ -1,0 +1,119 @@
+"""An Experiment that is valid, and yet would not find what its author is looking for."""
+
+import re
+from collections.abc import Iterator
+
+from muster.diagnosis.capacity.amounts import footprint, is_device, show_all, times, total
+from muster.diagnosis.capacity.cluster import ClusterFacts, Gang
+from muster.diagnosis.capacity.fit import copies_that_fit
+from muster.diagnosis.experiments.metrics import use_filters
+from muster.diagnosis.fixes import edit
+from muster.diagnosis.wording import counted
+from muster.manifest.problems import Problem
+from muster.tuning import filters
+from muster.tuning.collector import EVENTS, Collector
+from muster.tuning.experiment import Experiment
+from muster.tuning.space import Space
+
+_OBJECTIVE = ("spec", "objective")
+_HIGHER = "acc|accuracy|auc|auroc|bleu|dice|f1|iou|miou|ndcg|precision|r2|recall|reward|rouge"
+_LOWER = "cer|err|error|latency|logloss|loss|mae|mape|mse|nll|perplexity|ppl|rmse|wer"
+_TURNED = "neg|negative|negated|minus|inv|inverse|gap|drop|diff|delta|std|reduction|improvement"
+
+
+def review(experiment: Experiment) -> list[Problem]:
+    """For an Experiment that has passed admission."""
+    return [*wrong_direction(experiment), *unreadable_name(experiment), *small_space(experiment)]
+
+
+def wrong_direction(experiment: Experiment) -> Iterator[Problem]:
+    objective = experiment.objective
+    higher = _is_higher_better(objective.name)
+    if higher is None:
+        return
+    better, best = ("higher", "max") if higher else ("lower", "min")
+    strategies = experiment.spec["objective"].get("metricStrategies") or ()
+    corrected = [
+        {**entry, "value": best}
+        for entry in strategies
+        if entry["name"] == objective.name and entry["value"] not in (best, "latest")
+    ]
+    fields = {"metricStrategies": corrected} if corrected else {}
+    if higher != objective.maximize:
+        given = experiment.spec["objective"]["type"]
+        path, message = (*_OBJECTIVE, "type"), f"it is to {given} {objective.name}"
+        message += f", but {better} is usually better there: the worst trial will win"
+        fix = edit("turn it round", _OBJECTIVE, {"type": f"{best}imize", **fields})
+    elif corrected:
+        path = (*_OBJECTIVE, "metricStrategies")
+        message = f"each trial is scored by the worst {objective.name} that it ever reported"
+        fix = edit("score it by its best", _OBJECTIVE, fields)
+    else:
+        return
+    yield Problem(path, message, fix, "objective-direction", "warning")
+
+
+def unreadable_name(experiment: Experiment) -> Iterator[Problem]:
+    collector = Collector.read(experiment.spec.get("metricsCollectorSpec"))
+    if collector.kind == EVENTS or collector.format == "JSON" or not collector.has_default_filter:
+        return
+    names = experiment.objective.metric_names
+    if odd := [name for name in names if not filters.is_plain(name)]:
+        field = "objectiveMetricName" if odd[0] == names[0] else "additionalMetricNames"
+        yield Problem(
+            (*_OBJECTIVE, field),
+            f"the default filter can never find {odd[0]!r}: it takes names of letters, digits, "
+            "'_' and '-'",
+            use_filters("add a filter that does", [filters.filter_for(names, "=")]),
+            "metric-not-found",
+            "error" if odd[0] == names[0] else "warning",
+        )
+
+
+def small_space(experiment: Experiment) -> Iterator[Problem]:
+    size, budget = points_in(experiment), experiment.max_trials
+    if size and budget and size < budget:
+        yield Problem(
+            ("spec", "maxTrialCount"),
+            f"the parameters allow only {counted(size, 'different trial')}, "
+            f"so the search ends after {size} and not {budget}",
+            f"widen the parameters, or write `maxTrialCount: {size}`",
+            "search-exhausted",
+            "note",
+        )
+
+
+def points_in(experiment: Experiment) -> int | None:
+    """How many trials the parameters allow, if they set a limit."""
+    spec = experiment.with_defaults().spec
+    repeats_points = spec["algorithm"]["algorithmName"] == "hyperband"
+    return None if repeats_points else Space.read(spec["parameters"]).size
+
+
+def too_parallel(experiment: Experiment, gang: Gang, cluster: ClusterFacts) -> Iterator[Problem]:
+    """`gang` is one trial. Where not even one fits, the job's own rules say so."""
+    wanted = experiment.parallelism
+    room = copies_that_fit(gang, cluster, wanted)
+    if not room or room == wanted or cluster.autoscaler or gang.queue:
+        return
+    needs = total(times(footprint(each.pod), each.wanted * wanted) for each in gang.demands)
+    devices = {name: amount for name, amount in needs.items() if is_device(name)}
+    needs.pop("pods", None)
+    yield Problem(
+        ("spec", "parallelTrialCount"),
+        f"{wanted} trials at once need {show_all(devices or needs) or 'more nodes'}, and the "
+        f"cluster has room for {counted(room, 'trial')}, so they run "
+        f"{'one' if room == 1 else room} at a time",
+        edit("ask for no more than can run", ("spec",), {"parallelTrialCount": room}),
+        "insufficient-resources",
+        "warning",
+    )
+
+
+def _is_higher_better(metric: str) -> bool | None:
+    """None unless the name leaves no doubt."""
+    words = re.split(r"[^a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", metric).lower())
+    higher, lower, turned = (
+        any(re.fullmatch(each, word) for word in words) for each in (_HIGHER, _LOWER, _TURNED)
+    )
+    return None if turned or higher == lower else higher

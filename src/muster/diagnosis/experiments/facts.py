@@ -1,0 +1,80 @@
+"""What is known of one Experiment, and which of its trials deserve a closer look."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from muster.diagnosis.runtime.facts import Facts, KeptLog, Log
+from muster.frameworks.job import Job
+from muster.frameworks.registry import kind_of
+from muster.objects import Obj, dig
+from muster.tuning.experiment import Experiment
+from muster.tuning.trial import Trial, TrialState
+
+SUGGESTER = "katib.kubeflow.org/suggestion"
+"""The label of the pod in which Katib runs an Experiment's search. muster has no such pod."""
+
+_FAILURES_EXAMINED = 3
+_LAST_WORDS = "Its last words: "
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchFacts:
+    experiment: Experiment
+    now: datetime
+    trials: Sequence[Trial] = ()
+    jobs: dict[str, Facts] = field(default_factory=dict)
+    """Of the trials that were examined, by name."""
+    suggesters: Sequence[Obj] = ()
+    events: Sequence[Obj] = ()
+    """Those about the Experiment and about Katib's Suggestion, which has its name."""
+    unread: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def where(self) -> str:
+        return f"experiment/{self.experiment.name}"
+
+    def having(self, *states: TrialState) -> list[Trial]:
+        return [trial for trial in in_order(self.trials) if trial.state in states]
+
+
+def in_order(trials: Sequence[Trial]) -> list[Trial]:
+    def age(trial: Trial) -> tuple[int, str]:
+        return trial.number or 0, dig(trial.obj, "metadata", "creationTimestamp", default="")
+
+    return sorted(trials, key=age)
+
+
+def telling(trials: Sequence[Trial]) -> list[Trial]:
+    """The first in each state, and of each way to fail, speaks for the rest."""
+    firsts: dict[tuple[TrialState, str], Trial] = {}
+    for trial in in_order(trials):
+        way = manner_of(trial) if trial.state is TrialState.FAILED else ""
+        firsts.setdefault((trial.state, way), trial)
+    failed = [trial for trial in firsts.values() if trial.state is TrialState.FAILED]
+    others = (TrialState.PENDING, TrialState.RUNNING, TrialState.METRICS_UNAVAILABLE)
+    chosen = [
+        firsts[state, ""] for state in (*others, TrialState.SUCCEEDED) if (state, "") in firsts
+    ]
+    return [*failed[:_FAILURES_EXAMINED], *chosen]
+
+
+def manner_of(trial: Trial) -> str:
+    """The cause of its failure, without what differs from one trial to the next."""
+    return "".join(each for each in trial.cause.replace(trial.name, "") if each.isalpha())
+
+
+def job_of(trial: Trial, existing: Obj | None) -> Job | None:
+    """A job is deleted when its trial ends, unless it is retained."""
+    if existing and (kind := kind_of(existing)):
+        return kind(existing)
+    return trial.past_job() if trial.finished else None
+
+
+def with_last_words(facts: Facts, trial: Trial) -> Facts:
+    """Where no log is left, the line that the Trial quotes stands in for one."""
+    words = trial.cause.partition(_LAST_WORDS)[2]
+    if not words or facts.members or facts.kept_logs or facts.history.failures:
+        return facts
+    replica = facts.job.leader or facts.job.replicas[0]
+    return replace(facts, kept_logs=[KeptLog(replica.name, 0, "", Log(words), facts.now)])

@@ -1,0 +1,135 @@
+"""Why an Experiment has no new trials."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from muster.diagnosis.experiments.facts import SearchFacts
+from muster.diagnosis.findings import Finding
+from muster.diagnosis.runtime.creation import OPERATOR_PATIENCE
+from muster.diagnosis.runtime.quoting import one_line, quote, quote_event
+from muster.diagnosis.wording import counted
+from muster.jobs.status import State, Status
+from muster.objects import dig, name_of
+from muster.times import format_duration, parse_time
+from muster.tuning import planner
+from muster.tuning.trial import ACTIVE
+
+_PATIENCE = timedelta(minutes=1)
+_SEARCH_FAILED = "the search failed: "
+
+
+def no_operator(facts: SearchFacts) -> Iterator[Finding]:
+    experiment = facts.experiment
+    if not (experiment.status or facts.trials) and _idle_for(facts) > OPERATOR_PATIENCE:
+        yield Finding(
+            code="no-operator",
+            severity="error",
+            where=facts.where,
+            message=f"no operator has picked up {experiment}: it has no status and no trial",
+            fix="run `muster install`, or see whether the operator watches this namespace",
+        )
+
+
+def interrupted(facts: SearchFacts) -> Iterator[Finding]:
+    ending = Status(facts.experiment).current
+    if ending.get("reason") in ("Interrupted", "SupervisorLost"):
+        yield Finding(
+            code="interrupted",
+            severity="error",
+            where=facts.where,
+            message=one_line(ending.get("message", "")),
+            fix=f"carry on from its trials: muster resume {facts.experiment.name}",
+        )
+
+
+def suggester_failed(facts: SearchFacts) -> Iterator[Finding]:
+    told = one_line(Status(facts.experiment).current.get("message", ""))
+    if _SEARCH_FAILED in told:
+        yield Finding(
+            code="suggester-failed",
+            severity="error",
+            where=facts.where,
+            message="the search algorithm raised an error, so no more trials were made",
+            evidence=quote(facts.where, told.partition(_SEARCH_FAILED)[2]),
+            fix="run it again with other algorithmSettings, or another algorithm",
+        )
+    for pod in () if planner.is_finished(facts.experiment) else facts.suggesters:
+        for status in dig(pod, "status", "containerStatuses", default=()):
+            death = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
+            if death and death.get("exitCode"):
+                limit = dig(pod, "spec", "containers", 0, "resources", "limits", "memory")
+                starved = death.get("reason") == "OOMKilled"
+                yield Finding(
+                    code="suggester-failed",
+                    severity="warning" if status.get("ready") else "error",
+                    where=f"pod/{name_of(pod)}",
+                    message="the pod in which Katib runs the search "
+                    + (f"ran out of memory ({limit or 'no limit'})" if starved else "crashed")
+                    + f", and has restarted {counted(status.get('restartCount', 0), 'time')}",
+                    fix="raise this algorithm's memory limit in the ConfigMap katib-config"
+                    if starved
+                    else f"read its log: kubectl logs --previous {name_of(pod)}",
+                )
+
+
+def exhausted(facts: SearchFacts, points: int | None) -> Iterator[Finding]:
+    """`points` is how many trials the parameters allow."""
+    experiment = facts.experiment
+    tried = len({tuple(sorted(trial.assignments.items())) for trial in facts.trials})
+    ended = Status(experiment).current.get("reason") == planner.EXHAUSTED
+    if ended or (points and tried >= points and _is_stalled(facts)):
+        yield Finding(
+            code="search-exhausted",
+            severity="note" if ended else "error",
+            where=facts.where,
+            message=f"nothing is left to try after {counted(len(facts.trials), 'trial')}"
+            + ("" if ended else ", and its controller waits for more"),
+            fix="widen the parameters to search further"
+            if ended
+            else f"its best trial is final: end it with `maxTrialCount: {len(facts.trials)}`",
+        )
+
+
+def stalled(facts: SearchFacts) -> Iterator[Finding]:
+    stall = Status(facts.experiment).stall
+    if not (_is_stalled(facts) or (stall and not facts.having(*ACTIVE))):
+        return
+    warnings = [event for event in facts.events if event.get("type") == "Warning"]
+    waited = format_duration(_idle_for(facts))
+    yield Finding(
+        code="search-stalled",
+        severity="error",
+        where=facts.where,
+        message=one_line(stall) or f"no trial has been made for {waited}, though none is running",
+        evidence=tuple(line for each in warnings[-2:] for line in quote_event(facts.where, each)),
+        fix="it carries on by itself once that is put right"
+        if stall
+        else "see that its operator runs, and read the operator's log",
+    )
+
+
+def failed_otherwise(facts: SearchFacts) -> Iterator[Finding]:
+    status = Status(facts.experiment)
+    if status.state == State.FAILED:
+        yield Finding(
+            code="unexplained" if facts.trials else "invalid-job",
+            severity="error",
+            where=facts.where,
+            message=one_line(status.current.get("message", "")),
+            fix="" if facts.trials else "`muster check FILE` finds the line",
+        )
+
+
+def _is_stalled(facts: SearchFacts) -> bool:
+    experiment = facts.experiment
+    if not experiment.status or planner.is_finished(experiment) or "trials" in facts.unread:
+        return False
+    return not facts.having(*ACTIVE) and _idle_for(facts) > _PATIENCE
+
+
+def _idle_for(facts: SearchFacts) -> timedelta:
+    """Since anything last happened to the Experiment or to one of its trials."""
+    moments = [dig(facts.experiment.obj, "metadata", "creationTimestamp")]
+    for run in (facts.experiment, *facts.trials):
+        moments += [each.get("lastTransitionTime") for each in run.status.get("conditions", ())]
+    return facts.now - max(map(parse_time, filter(None, moments)), default=facts.now)
