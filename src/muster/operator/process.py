@@ -10,6 +10,7 @@ from muster import __version__
 from muster.backends.kubernetes.backend import KubernetesBackend
 from muster.backends.kubernetes.ssh_keys import make_ssh_key
 from muster.control.controller import Controller
+from muster.control.experiments.controller import ExperimentController
 from muster.control.inventory import Scope
 from muster.errors import MusterError
 from muster.frameworks.registry import KINDS
@@ -19,7 +20,7 @@ from muster.jobs.pod_groups import group_resource
 from muster.operator import endpoints
 from muster.operator.election import Election
 from muster.operator.metrics import Metrics
-from muster.operator.options import Options
+from muster.operator.options import EXPERIMENT, Options
 from muster.resources import (
     AUTOSCALER,
     CONFIG_MAP,
@@ -77,6 +78,9 @@ class Operator:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(jobs.run())
+                if EXPERIMENT not in options.skipped:
+                    tuning = ExperimentController(self._backend, scope.namespaces, jobs.recorder)
+                    tasks.create_task(tuning.run())
                 await jobs.inventory.synced()
                 self._caught_up = True
                 log.info("serving jobs")
