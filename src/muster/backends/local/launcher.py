@@ -11,6 +11,7 @@ from pathlib import Path
 
 from muster.backends.home import Home
 from muster.backends.local import paths, variables
+from muster.backends.local.gpus import machine_gpus
 from muster.backends.local.process import CannotStart, Launch
 from muster.backends.local.run_options import RunOptions
 from muster.backends.local.sandbox import sandbox
@@ -79,8 +80,10 @@ class Launcher:
             "PWD": str(directory),
             "HOSTNAME": name_of(self._pod),
             **own,
-            "CUDA_VISIBLE_DEVICES": _visible(devices if gpus_of(container) else [], own),
         }
+        if machine_gpus():  # Paddle takes an empty list for one GPU, so hide only what is there
+            granted = devices if gpus_of(container) else []
+            environment["CUDA_VISIBLE_DEVICES"] = _visible(granted, own)
         return Launch(command, environment, directory, wrapper or [])
 
     def clean_up(self) -> None:
