@@ -1,7 +1,7 @@
-"""With no gang scheduler, two jobs may each hold part of what both need. The younger lets go."""
+"""Two jobs may each hold part of the nodes or the quota that both need. The younger lets go."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import timedelta
 
 from muster.frameworks import labels
@@ -25,11 +25,10 @@ def break_deadlock(draft: Draft) -> None:
         _wait_for_rival(draft)
     elif _is_stuck_in_part(draft):
         draft.plan.depends_on_rivals = True
-        held = _held(draft.current.values())
-        for rival in draft.seen.rivals():
-            if _seniority(rival.job) < _seniority(draft.job) and held & _lacking(rival):
-                _let_go(draft, rival.job)
-                return
+        held = _held(draft.job, draft.current.values())
+        older = (r for r in draft.seen.rivals() if _seniority(r.job) < _seniority(draft.job))
+        if blocked := [rival.job for rival in older if held & _lacking(rival)]:
+            _let_go(draft, min(blocked, key=_seniority))
 
 
 def _is_stuck_in_part(draft: Draft) -> bool:
@@ -37,10 +36,13 @@ def _is_stuck_in_part(draft: Draft) -> bool:
     if has_referee or draft.status.holds(State.RUNNING):
         return False
     members = draft.current.values()
-    refusals = [verdict for member in members if (verdict := member.unschedulable)]
-    if not refusals or not any(member.scheduled for member in members):
-        return False
-    return draft.is_due(min(parse_time(each["lastTransitionTime"]) for each in refusals) + PATIENCE)
+    since = []
+    if any(member.scheduled for member in members):
+        verdicts = filter(None, (member.unschedulable for member in members))
+        since += [verdict["lastTransitionTime"] for verdict in verdicts]
+    if _is_over_quota(draft.job):
+        since += [member.pod["metadata"]["creationTimestamp"] for member in members]
+    return bool(since) and draft.is_due(min(map(parse_time, since)) + PATIENCE)
 
 
 def _let_go(draft: Draft, older: Job) -> None:
@@ -56,26 +58,35 @@ def _wait_for_rival(draft: Draft) -> None:
         (each for each in draft.seen.rivals() if _key(each.job) == history.yielded_to), None
     )
     waited_out = draft.is_due(parse_time(history.hold_until or timestamp(draft.now)))
-    if older is None or not _unplaced(older.members) or waited_out:
+    if older is None or not _is_waiting(older) or waited_out:
         history.yielded_to = history.hold_until = None
 
 
-def _unplaced(members: Sequence[Member]) -> list[Member]:
-    return [member for member in members if not member.scheduled and not member.deleting]
+def _is_waiting(rival: Rival) -> bool:
+    unplaced = any(not member.scheduled and not member.deleting for member in rival.members)
+    return unplaced or _is_over_quota(rival.job)
+
+
+def _is_over_quota(job: Job) -> bool:
+    return "exceeded quota" in Status(job).stall
 
 
 def _lacking(rival: Rival) -> set[str]:
     if Status(rival.job).state not in (State.CREATED, State.RESTARTING):
         return set()
     verdicts = (dig(member.unschedulable, "message", default="") for member in rival.members)
-    return {name for text in verdicts for name in re.findall(r"Insufficient ([\w./-]*\w)", text)}
+    names = {name for text in verdicts for name in re.findall(r"Insufficient ([\w./-]*\w)", text)}
+    return names | {_quota_of(rival.job)} if _is_over_quota(rival.job) else names
 
 
-def _held(members: Iterable[Member]) -> set[str]:
+def _held(job: Job, members: Iterable[Member]) -> set[str]:
     placed = (member.pod for member in members if member.scheduled and member.alive)
-    return {
-        name for pod in placed for each in pod["spec"]["containers"] for name in requests_of(each)
-    }
+    containers = (container for pod in placed for container in pod["spec"]["containers"])
+    return {_quota_of(job), *(name for each in containers for name in requests_of(each))}
+
+
+def _quota_of(job: Job) -> str:
+    return f"the quota of {job.namespace}"
 
 
 def _seniority(job: Job) -> tuple[str, str]:
