@@ -1,18 +1,22 @@
 """The last few lines about a run that is over."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 
 from muster.cli import findings
-from muster.cli.options import reference
 from muster.client.explaining import why_failed
 from muster.client.target import Target
+from muster.diagnosis.findings import Finding
+from muster.errors import MusterError
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
 from muster.jobs.status import State, Status
 from muster.times import format_duration
 from muster.tuning.experiment import Experiment
+
+_FINDINGS_SHOWN = 3
 
 
 async def describe_ending(target: Target, run: Run) -> str:
@@ -22,7 +26,8 @@ async def describe_ending(target: Target, run: Run) -> str:
     began, ended = status.started_at, status.finished_at
     took = format_duration(ended - began) if began and ended else ""
     if isinstance(run, Experiment):
-        return "\n".join(_search_ending(run, took))
+        found = await _why_search_failed(target, run)
+        return "\n".join([*_search_ending(run, took), *map(findings.describe, found)])
     if status.state == State.SUCCEEDED:
         return click.style(f"{run} succeeded{took and f' in {took}'}", fg="green", bold=True)
     assert isinstance(run, Job)
@@ -34,6 +39,18 @@ def best_parameters(run: Run) -> str:
     """A search's result, as lines of `name=value`."""
     best = run.best_parameters if isinstance(run, Experiment) else {}
     return "".join(f"{name}={value}\n" for name, value in best.items())
+
+
+async def _why_search_failed(target: Target, experiment: Experiment) -> list[Finding]:
+    from muster.tuning.planner import is_halted
+
+    if Status(experiment).state == State.FAILED and not is_halted(experiment):
+        from muster.client.explaining_experiments import why
+
+        with suppress(MusterError):  # its own message names the first failure
+            found = (await why(target, experiment)).findings
+            return [each for each in found if each.code != "not-checked"][:_FINDINGS_SHOWN]
+    return []
 
 
 def _search_ending(experiment: Experiment, took: str) -> Iterator[str]:
@@ -49,9 +66,7 @@ def _search_ending(experiment: Experiment, took: str) -> Iterator[str]:
     yield f"{headline}: {message.removeprefix(f'{experiment} has {status.state.lower()}: ')}"
     if is_halted(experiment):
         yield f"  carry on with it: muster resume {experiment.name}"
-    elif not succeeded:
-        yield f"  learn more: muster why {reference(experiment.name, experiment.namespace)}"
-    elif active := experiment.active_trials:
+    elif succeeded and (active := experiment.active_trials):
         yield f"  {active} more still running, which may yet do better"
     if (score := experiment.best_score) is not None:
         yield f"The best trial is {experiment.best_trial}, with {experiment.objective.name}={score}"

@@ -8,17 +8,15 @@ from contextlib import suppress
 import click
 
 from muster.cli import findings, leaderboard
-from muster.cli.output import paint_state
+from muster.cli.output import paint_state, show
 from muster.cli.screen import Screen
-from muster.client import explaining
+from muster.client.explaining_experiments import watch_trials
+from muster.client.lines import printable
 from muster.client.target import Target
 from muster.client.tracking import in_background
-from muster.client.trials import ExperimentTracker
+from muster.client.trials import ExperimentTracker, trials_of
 from muster.diagnosis.findings import Finding
-from muster.errors import MusterError
-from muster.frameworks.registry import kind_of
 from muster.jobs.status import Status
-from muster.resources import Resource
 from muster.tuning.experiment import Experiment
 from muster.tuning.ledger import rank
 from muster.tuning.metrics import Record
@@ -46,14 +44,16 @@ class ExperimentView:
         self._ended: set[str] = set()
         self._leaders: list[Trial] = []
         self._said: set[str] = set()
-        self._stalled: asyncio.Queue[Trial] = asyncio.Queue()
 
     async def follow(self) -> None:
         tracker = self.tracker
         tracker.on_trial.append(self._notice)
         tracker.on_change.append(self._redraw)
+        troubles = watch_trials(
+            self._target, tracker.run, lambda: tracker.ledger.having(*ACTIVE), self._say
+        )
         try:
-            async with tracker.watching(), in_background(self._explain_stalls(), self._mind()):
+            async with tracker.watching(), in_background(troubles, self._mind()):
                 await tracker.until(tracker.is_over)
                 await self._target.settled(tracker.run)
                 with suppress(TimeoutError):  # a Trial that was counted may have been deleted
@@ -73,27 +73,17 @@ class ExperimentView:
                 self._leaders = heapq.nsmallest(_LEADERS, [*self._leaders, trial], key=rank)
         if not trial.finished and trial.cause and self._is_first("stall"):
             self._screen.say(click.style(f"{trial} is waiting: {trial.cause}", fg="yellow"))
-            self._stalled.put_nowait(trial)
         may_miss = trial.state in (TrialState.RUNNING, TrialState.METRICS_UNAVAILABLE)
         if may_miss and "miss" not in self._said:
             self._explain_miss(trial)
 
     def _explain_miss(self, trial: Trial) -> None:
         if trial.finished or Record.of(trial.obj).near_misses:
-            from muster.diagnosis.experiments import trial_findings
+            from muster.diagnosis.experiments.metrics import trial_findings
 
             if found := trial_findings(trial):
                 self._said.add("miss")
-                self._say(found)
-
-    async def _explain_stalls(self) -> None:
-        trial = await self._stalled.get()
-        if kind := kind_of(trial.run_spec):
-            with suppress(MusterError):  # the search matters more than its diagnosis
-                resource = Resource.of(trial.run_spec)
-                job = kind(await self._target.backend.get(resource, trial.namespace, trial.name))
-                found = (await explaining.why(self._target, job)).findings
-                self._say([each for each in found if each.severity != "note"])
+                self._say(found[0])
 
     async def _mind(self) -> None:
         """Say what holds up a search that has no trial to blame."""
@@ -106,9 +96,8 @@ class ExperimentView:
         await tracker.until(lambda: not tracker.ledger.count(*ACTIVE) and Status(tracker.run).stall)
         self._screen.say(f"{tracker.run} is waiting: {Status(tracker.run).stall}")
 
-    def _say(self, found: list[Finding]) -> None:
-        for finding in found:
-            self._screen.say(findings.describe(finding))
+    def _say(self, finding: Finding) -> None:
+        self._screen.say(findings.describe(finding))
 
     def _is_first(self, topic: str) -> bool:
         is_first = topic not in self._said
@@ -130,3 +119,18 @@ class ExperimentView:
         active = sorted(ledger.having(*ACTIVE), key=rank)[: max(1, (room - 2) // 2)]
         shown = [*self._leaders[: max(0, room - 2 - len(active))], *active]
         return ["  ".join(title), *(leaderboard.rows(shown) if shown else ())]
+
+
+async def show_log(target: Target, experiment: Experiment, *, follow: bool) -> None:
+    """What `muster run` says of each trial, for those who come later."""
+    if not follow:
+        ended = [trial for trial in await trials_of(target, experiment) if trial.finished]
+        for place, trial in enumerate(ended, 1):
+            show(f"[{leaderboard.count(experiment, place)}] {leaderboard.sentence(trial)}")
+        return
+    async with Screen.open() as screen, in_background() as tasks:
+
+        def tell(line: str) -> None:
+            tasks.create_task(screen.write(f"{printable(line, colour=screen.colour)}\n"))
+
+        await ExperimentView(target, experiment, screen, tell).follow()

@@ -45,7 +45,7 @@ def _manifest(submission: Submission) -> Obj:
 
 def _objects(submission: Submission) -> list[Obj]:
     """For an Experiment: the job of a typical trial, and what that becomes."""
-    if not (job := submission.job):
+    if not (job := submission.sample):
         raise InvalidInput(f"{submission.run} has trials of a kind that muster cannot render")
     objects = children.render(job, Settings(site=ClusterSite()))
     return objects if job is submission.run else [job.obj, *objects]

@@ -132,7 +132,9 @@ class _Session:
         if conduct.create_namespace and all(each.is_sound for each in submissions):
             for namespace in {each.run.namespace for each in submissions}:
                 await submitting.create_namespace(target, namespace)
-        examine = checking.admit if conduct.no_check else partial(checking.check, detach=conduct.detach)
+        examine = (
+            checking.admit if conduct.no_check else partial(checking.check, detach=conduct.detach)
+        )
         found = [finding for each in submissions for finding in await examine(target, each)]
         for finding in dict.fromkeys(found):
             say(findings.describe(finding))

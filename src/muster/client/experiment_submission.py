@@ -1,5 +1,6 @@
 """From an Experiment as the user wrote it, to the one that will be created."""
 
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -55,7 +56,7 @@ async def with_stored_template(backend: Backend, submission: Submission) -> Subm
     except NotFound:
         return submission
     except Forbidden:
-        if submission.wishes.overrides != Overrides():
+        if _asks_for_anything(submission.wishes.overrides):
             raise
         message = "you may not read this ConfigMap, so the template is left to the operator"
         unchecked = Problem(missing[0].path, message, "", "not-checked", "note")
@@ -63,8 +64,12 @@ async def with_stored_template(backend: Backend, submission: Submission) -> Subm
     return _completed(replace(submission, problems=others), [config_map])
 
 
-def local_problems(experiment: Experiment) -> list[Problem]:
+def local_problems(experiment: Experiment, of_a_trial: list[Problem]) -> list[Problem]:
     problems = missing_extras(experiment.spec)
+    for problem in of_a_trial:
+        message = re.sub(rf"\w+ {experiment.name}-0+\b", "each trial", problem.message)
+        path = (*INLINE, *problem.path) if problem.path else ()
+        problems.append(problem._replace(path=path, message=message))
     if not kind_of(template := experiment.template["trialSpec"]):
         message = f"a local run cannot run a {template['kind']} as a trial"
         problems.append(Problem((*INLINE, "kind"), message, "run it with `--on k8s`", "not-local"))
@@ -83,7 +88,7 @@ def _completed(submission: Submission, config_maps: list[Obj]) -> Submission:
         experiment = experiment.with_defaults()
         experiment.template.pop("configMap", None)
         experiment.template["trialSpec"] = template
-        if wishes != Overrides():
+        if _asks_for_anything(wishes):
             problems = admission.validate(experiment)
     is_sound = not any(map(is_fatal, problems))
     return replace(
@@ -95,8 +100,12 @@ def _completed(submission: Submission, config_maps: list[Obj]) -> Submission:
     )
 
 
+def _asks_for_anything(wishes: Overrides) -> bool:
+    return any(value or value == 0 for value in vars(wishes).values())
+
+
 def _overridden(experiment: Experiment, template: Obj, wishes: Overrides) -> Obj:
-    if wishes == Overrides():
+    if not _asks_for_anything(wishes):
         return template
     if not (kind := kind_of(template)):
         raise InvalidInput(

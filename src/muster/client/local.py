@@ -57,20 +57,19 @@ class LocalTarget(Target):
                 await target._end_supervision()
 
     async def review(self, submission: Submission) -> list[Finding]:
-        run, job = submission.run, submission.job
+        run, job = submission.run, submission.sample
         available = [
             *(companion.obj for companion in submission.companions),
             *await self.backend.find(CONFIG_MAP, run.namespace),
             *await self.backend.find(SECRET, run.namespace),
             SECRET.new(secret_name(run.name)),
         ]
-        problems = review(job, submission.options, available) if job else ()
-        found = [Finding.of(problem, submission.job_document) for problem in problems]
+        problems = list(review(job, submission.options, available)) if job else []
         if isinstance(run, Experiment):
             from muster.client.experiment_submission import local_problems
 
-            found += [Finding.of(problem, submission.document) for problem in local_problems(run)]
-        return found
+            problems = local_problems(run, problems)
+        return [Finding.of(problem, submission.document) for problem in problems]
 
     def secret(self, name: str, namespace: str, variables: list[str]) -> Obj:
         secret = SECRET.new(name, namespace)

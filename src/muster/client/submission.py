@@ -18,7 +18,7 @@ from muster.manifest.document import Document
 from muster.manifest.problems import Problem
 from muster.manifest.saved import as_submitted
 from muster.objects import Obj, dig
-from muster.tuning.experiment import INLINE, Experiment
+from muster.tuning.experiment import Experiment
 from muster.tuning.labels import EXPERIMENT, TRIAL
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -48,15 +48,12 @@ class Submission:
 
     @property
     def job(self) -> Job | None:
-        return self.run if isinstance(self.run, Job) else self.trial_job
+        return self.run if isinstance(self.run, Job) else None
 
     @property
-    def job_document(self) -> Document:
-        """Where the fields of `job` were written."""
-        if self.trial_job is None:
-            return self.document
-        written = self.document.written and self.document.written.nearest(INLINE)
-        return Document(self.trial_job.obj, self.document.source, written)
+    def sample(self) -> Job | None:
+        """The job to examine."""
+        return self.job or self.trial_job
 
     @property
     def is_sound(self) -> bool:

@@ -8,7 +8,6 @@ effect and leaves the rest alone. `quote_at` keeps a value intact inside a scrip
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 
 PLACEHOLDER = re.compile(r"\$\{trialParameters\.([^{}]*)\}")
 
@@ -29,7 +28,7 @@ def script_position(words: Sequence[str]) -> int | None:
         if among_options and re.fullmatch(r"-[a-z]*c[a-z]*", word):
             return position + 1
         is_option = among_options and (word.startswith("-") or word == "pipefail")
-        among_options = is_option or PurePosixPath(word).name in _SHELLS
+        among_options = is_option or word.rpartition("/")[2] in _SHELLS
     return None
 
 

@@ -4,6 +4,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from muster.frameworks.job import Job
+from muster.frameworks.labels import HISTORY
 from muster.frameworks.registry import kind_of
 from muster.frameworks.run import Run
 from muster.jobs.status import State, Status
@@ -64,15 +65,18 @@ class Trial(Run):
         """Its job as it was created, with the outcome. None for a kind that muster does not run."""
         if not (kind := kind_of(self.run_spec)):
             return None
+        history = {k: v for k, v in annotations_of(self.obj).items() if k == HISTORY}
         metadata = {
             **self.run_spec["metadata"],
+            "annotations": {**annotations_of(self.run_spec), **history},
             "uid": self.job_uid or self.uid,
             "creationTimestamp": self.obj["metadata"]["creationTimestamp"],
             "ownerReferences": [owner_reference(self.obj)],
         }
         job = kind({**self.run_spec, "metadata": metadata})
         ending = State.FAILED if self.state is TrialState.FAILED else State.SUCCEEDED
-        conditions = [{"type": ending.value, "status": "True"}] if self.finished else []
+        outcome = {"type": ending.value, "status": "True", "message": self.cause}
+        conditions = [outcome] if self.finished else []
         return kind({**job.obj, "status": job.stored_status({"conditions": conditions})})
 
     @property

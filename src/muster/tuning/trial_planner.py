@@ -6,10 +6,20 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from muster.frameworks.labels import HISTORY
 from muster.frameworks.registry import kind_of
 from muster.jobs.plan import Event
 from muster.jobs.status import Status
-from muster.objects import Obj, condition, dig, is_deleting, name_of, owner_reference, uid_of
+from muster.objects import (
+    Obj,
+    annotations_of,
+    condition,
+    dig,
+    is_deleting,
+    name_of,
+    owner_reference,
+    uid_of,
+)
 from muster.tuning import conditions, labels, metrics
 from muster.tuning.progress import Progress
 from muster.tuning.trial import Trial, TrialState
@@ -105,6 +115,8 @@ def plan(seen: Observed, now: datetime) -> Plan:
         progress.start()
     if seen.job:
         result.annotations[labels.JOB_UID] = uid_of(seen.job)
+    if seen.job and outcome and not outcome.succeeded and HISTORY in annotations_of(seen.job):
+        result.annotations[HISTORY] = annotations_of(seen.job)[HISTORY]  # for `why`
     if seen.results:
         result.annotations[metrics.ANNOTATION] = seen.results.record
         progress.fields["observation"] = seen.results.observation
