@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import ClassVar
 
+from muster.frameworks.containers import gpus_of
 from muster.frameworks.job import Job, Variables
 from muster.frameworks.pytorch import ELASTIC_POLICY
 from muster.frameworks.replicas import Replica
@@ -53,7 +54,11 @@ class PaddleJob(Job):
 
     def default_environment(self, replica: Replica, site: Site) -> Variables:
         # Otherwise the launcher looks its own host name up in DNS.
-        return {"POD_IP": _POD_IP}
+        variables: dict[str, str | Obj] = {"POD_IP": _POD_IP}
+        if site.shares_host and not gpus_of(self.container_of(replica.role)):
+            # It takes an empty CUDA_VISIBLE_DEVICES for a list of one GPU.
+            variables["PADDLE_DISTRI_BACKEND"] = "gloo"
+        return variables
 
     def trains(self, role: str) -> bool:
         return role == "Worker"

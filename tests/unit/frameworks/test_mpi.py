@@ -67,8 +67,8 @@ def test_a_job_keeps_the_version_that_it_was_submitted_in(served_as, submitted_a
         ),
         (
             mpi_job("v2beta1", workers=1, mpiImplementation="Intel", runLauncherAsWorker=True),
-            "j-launcher.j.n.svc:1\nj-worker-0.j.n.svc:1\n",
-            "j-launcher.j.n.svc\n",
+            "j-launcher:1\nj-worker-0.j.n.svc:1\n",
+            "j-launcher\n",
         ),
     ],
 )

@@ -56,8 +56,9 @@ class MPIJobV2(MPIJob):
         return self._implementation != "OpenMPI"
 
     def host_name(self, replica: Replica, site: Site) -> str:
-        suffix = "" if site.shares_host else f".{self.name}.{self.namespace}.svc"
-        return self.pod_name(replica) + suffix
+        # `mpirun` must know the launcher's name for its own at once, before DNS has heard of it.
+        short = site.shares_host or replica == LAUNCHER
+        return self.pod_name(replica) + ("" if short else f".{self.name}.{self.namespace}.svc")
 
     def own_labels(self) -> dict[str, str]:
         return {**super().own_labels(), labels.OPERATOR: "mpi-operator"}

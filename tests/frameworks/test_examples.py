@@ -1,0 +1,27 @@
+"""Each example asserts an accuracy that a rank can reach only with its peers' data."""
+
+import re
+
+import pytest
+
+from tests.support.frameworks import example, train
+
+RANKS_THAT_REPORT = {
+    "tensorflow/job.yaml": 2,
+    "tensorflow/parameter-server.yaml": 1,
+    "paddle/job.yaml": 2,
+    "horovod/job.yaml": 2,
+    "jax/job.yaml": 2,
+    "mxnet/job.yaml": 2,
+    "xgboost/job.yaml": 2,
+    "mpi/job.yaml": 2,
+    "mpi/job-v1.yaml": 2,
+}
+
+
+@pytest.mark.parametrize("manifest", RANKS_THAT_REPORT)
+def test_the_example_learns(muster, manifest):
+    output = train(muster, example(manifest), environment=manifest.partition("/")[0]).stdout
+    accuracies = [float(found) for found in re.findall(r"accuracy=([\d.]+)", output)]
+    assert len(accuracies) == RANKS_THAT_REPORT[manifest]
+    assert min(accuracies) > 0.85

@@ -1,0 +1,72 @@
+"""The API server takes each job, and what it becomes: people's own, and those made from flags."""
+
+import json
+
+import pytest
+import yaml
+
+from muster.frameworks.containers import gpus_of
+from muster.frameworks.registry import KINDS, view
+from muster.objects import merge_patch
+from muster.resources import SERVICE_ACCOUNT
+from tests.support.needs import outside_material
+
+TRAINER_V2 = ("trainjob-", "runtime-")
+FRAMEWORKS = list(dict.fromkeys(kind.framework for kind in KINDS))
+
+
+@pytest.fixture
+def assert_accepted(cluster, crds, namespace):
+    def check(objects):
+        # Even in a dry run, a pod's account has to exist.
+        pods = (obj["spec"] for obj in objects if obj["kind"] == "Pod")
+        for account in {pod.get("serviceAccountName") for pod in pods} - {None}:
+            cluster.apply(SERVICE_ACCOUNT.new(account, namespace))
+        here = {"metadata": {"namespace": namespace}}
+        items = [merge_patch(obj, here) for obj in objects if obj["kind"] != SERVICE_ACCOUNT.kind]
+        bundle = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        made = cluster.kubectl("create", "--dry-run=server", "-o", "name", "-f", "-", stdin=bundle)
+        assert len(made.split()) == len(items)
+
+    return check
+
+
+def test_every_job_in_the_corpus(local, assert_accepted):
+    paths = sorted(outside_material("corpus/jobs").glob("*.yaml"))
+    paths = [path for path in paths if not path.name.startswith(TRAINER_V2)]
+    jobs, children = [], []
+    for path in paths:
+        rendered = local.json("render", path)["items"]
+        job = view(yaml.safe_load(path.read_text()))
+        assert sum(obj["kind"] == "Pod" for obj in rendered) == len(job.replicas), path
+        jobs.append(job.obj)
+        children += rendered
+    assert {job["kind"] for job in jobs} == {k.resource.kind for k in KINDS if not k.native}
+    assert_accepted([*jobs, *children])
+
+
+@pytest.mark.parametrize("prefix", TRAINER_V2)
+def test_trainer_v2_is_said_to_be_unsupported(local, prefix):
+    paths = list(outside_material("corpus/jobs").glob(f"{prefix}*.yaml"))
+    assert paths
+    for path in paths:
+        assert "(Kubeflow Trainer v2) is not supported" in local("render", path, code=2).stderr
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_job_made_from_flags(local, assert_accepted, framework):
+    flags = ["--kind", framework, "--workers", 3, "--gpus", 2, "--image", "example.com/i"]
+    # MXNet's scheduler and server run the command too.
+    command = ["--", "sh", "-c", 'case "$DMLC_ROLE" in s*) ;; *) echo "ran in $HOSTNAME"; esac']
+    kept = local.directory / "kept.yaml"
+    kept.write_text(local("render", "--manifest", *flags, *command).stdout)
+
+    job = view(yaml.safe_load(kept.read_text()))
+    gpus = [gpus_of(job.container_of(replica.role)) for replica in job.replicas]
+    assert list(filter(None, gpus)) == [2, 2, 2]
+    assert {job.container_of(role)["image"] for role in job.roles} == {"example.com/i"}
+    assert_accepted([job.obj, *local.json("render", kept)["items"]])
+
+    ranks = [line.split()[-1] for line in local("run", *flags, *command).stdout.splitlines()]
+    assert len(set(ranks)) == 3
+    assert len(ranks) == (6 if framework == "mpi" else 3)

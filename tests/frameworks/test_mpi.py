@@ -1,0 +1,84 @@
+"""How a launcher reaches its workers, with real Open MPI."""
+
+import re
+
+import pytest
+
+from tests.support.frameworks import example, train
+
+VERSIONS = {"v1": "mpi/job-v1.yaml", "v2beta1": "mpi/job.yaml"}
+AGENT = "/etc/mpi/kubexec.sh"
+MPIRUN = ("mpirun", "--allow-run-as-root")
+
+
+def launching(version, *command, **spec):
+    job = example(VERSIONS[version])
+    job.obj["metadata"]["name"] = "j"
+    job.spec.update(spec)
+    job.container_of("Launcher")["command"] = list(command)
+    return job
+
+
+def mask(job, *programs):
+    """Take programs out of the launcher's image."""
+    volume = {"name": "nothing", "hostPath": {"path": "/dev/null"}}
+    job.roles["Launcher"].template["spec"]["volumes"] = [volume]
+    mounts = [{"name": "nothing", "mountPath": program} for program in programs]
+    job.container_of("Launcher")["volumeMounts"] = mounts
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_ranks_fill_the_slots_of_each_worker_and_reach_one_another(muster, version):
+    program = (
+        "import os, socket; from mpi4py import MPI; world = MPI.COMM_WORLD\n"
+        "hosts = world.gather(os.environ.get('HOSTNAME') or socket.gethostname())\n"
+        "world.rank or print(' '.join(hosts))"
+    )
+    options = ["-bind-to", "none", "-map-by", "slot", "-x", "PATH"]
+    job = launching(version, *MPIRUN, *options, "python", "-c", program, slotsPerWorker=2)
+    if not muster.is_local:
+        mask(job, "/usr/bin/kubectl")
+    assert "| j-worker-0 j-worker-0 j-worker-1 j-worker-1\n" in train(muster, job, "mpi").stdout
+
+
+def test_the_launcher_can_be_a_worker_too(muster):
+    program = ["sh", "-c", 'echo "in ${HOSTNAME:-$(hostname)}"']
+    output = train(muster, launching("v2beta1", *MPIRUN, *program, runLauncherAsWorker=True)).stdout
+    assert sorted(re.findall(r"\| in (\S+)", output)) == ["j-launcher", "j-worker-0", "j-worker-1"]
+
+
+def test_a_failed_rank_fails_the_job(local):
+    program = 'test "$OMPI_COMM_WORLD_RANK" = 0 && exec sleep 600; exit 7'
+    job = launching("v1", *MPIRUN, "sh", "-c", program)
+    assert "exited with code 7" in train(local, job, code=1).stderr
+
+
+@pytest.mark.parametrize("missing", ["kubectl", "python3"])
+def test_the_v1_agent_carries_streams_and_exit_codes_to_its_own_workers_only(k8s, missing):
+    script = f"""
+        PATH=/usr/bin
+        {missing} --help || echo "it is missing"
+        head -c 300000 /dev/urandom > /tmp/sent
+        {AGENT} j-worker-1 'cat; hostname >&2; exit 42' < /tmp/sent > /tmp/back
+        echo "exit code $?"
+        cmp /tmp/sent /tmp/back && echo "bytes intact"
+        {AGENT} j-launcher true < /dev/null || echo "kept out"
+    """
+    job = launching("v1", "sh", "-c", script)
+    mask(job, f"/usr/bin/{missing}")
+    output = train(k8s, job).stdout
+    for line in ("it is missing", "j-worker-1", "exit code 42", "bytes intact", "kept out"):
+        assert f"| {line}\n" in output
+    assert "forbidden" in output
+
+
+def test_discovery_follows_the_workers_of_an_elastic_job(local):
+    script = f"""
+        /etc/mpi/discover_hosts.sh | grep -q worker-2 || echo "two workers at most"
+        until /etc/mpi/discover_hosts.sh | grep j-worker-2:1; do sleep 0.1; done
+        {AGENT} j-worker-2 'echo entered $HOSTNAME'
+    """
+    run = local.start("run", local.write(launching("v1", "sh", "-c", script).obj))
+    run.until_it_says("| two workers at most")
+    local("scale", "j", 3)
+    assert "entered j-worker-2" in run.finish().stdout
