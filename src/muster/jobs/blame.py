@@ -5,7 +5,7 @@ from datetime import datetime
 
 from muster.jobs import last_words
 from muster.jobs.history import Failure
-from muster.jobs.members import Member
+from muster.jobs.members import Exit, Member
 from muster.objects import dig
 from muster.times import timestamp
 
@@ -18,13 +18,15 @@ def by_blame(
     failed: Iterable[Member], logs: Mapping[str, str], now: datetime
 ) -> list[tuple[Member, Failure]]:
     """The first cause first. A rank that only lost its peer comes last, however early it exited."""
-    pairs = [(member, _failure_of(member, logs.get(member.uid, ""), now)) for member in failed]
+    pairs = [
+        (member, failure_of(member, member.exit, logs.get(member.uid, ""), now))
+        for member in failed
+        if member.exit
+    ]
     return sorted(pairs, key=lambda pair: (last_words.is_echo(pair[1].error), pair[1].at))
 
 
-def _failure_of(member: Member, log: str, now: datetime) -> Failure:
-    ended = member.exit
-    assert ended is not None
+def failure_of(member: Member, ended: Exit, log: str, now: datetime) -> Failure:
     # A killed process had no say, so whatever its log ends with is not the cause.
     error = "" if ended.code == _SIGKILL_EXIT else last_words.own_error(log)
     saved = "\n".join(last_words.own_traceback(log, error, lines=_SAVED_LINES))

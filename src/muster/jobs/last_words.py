@@ -3,11 +3,17 @@
 import re
 
 _LONGEST_LINE = 400
+_SUMMARY_LINES = 120
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 # torch writes `[rank1]: `, and Open MPI `[1,0]<stderr>:`.
 _RANK_PREFIX = re.compile(r"^(?:\[(?:rank|default)\d+\]: ?|\[\d+,\d+\]<std(?:err|out)>: ?)*")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?::|$)")
 _LAUNCHER_SUMMARY = re.compile(r"ChildFailedError|SignalException")
+# How torchrun and mpirun report a rank that died without a word. They send the SIGTERMs.
+_RANK_SIGNALLED = re.compile(r"failed \(exitcode: -(?!15\b)(\d+)\).*|.* exited on signal (\d+).*")
+_WATCHDOG = re.compile("Watchdog caught collective")
+_BOX_EDGE = "-" * 74
+_BOX_REMARK = re.compile("sent help message|orte_base_help_aggregate")
 _COMPLAINT = re.compile(
     r"error|fatal|fail|exception|abort|panic|denied|refused|not found|no such|can't|cannot|"
     r"could not|killed|segmentation fault",
@@ -25,6 +31,9 @@ _PEER_GONE = re.compile(
     r"socket closed|coordination ?service|errors_impl\.UnavailableError|horovod has been shut down",
     re.IGNORECASE,
 )
+_NO_PEER_INVOLVED = re.compile(
+    r"[Aa]ddress already in use|URLError|^(?:requests|urllib3|botocore)\."
+)
 
 
 def plain_lines(log: str) -> list[str]:
@@ -37,10 +46,25 @@ def plain_lines(log: str) -> list[str]:
 def own_error(log: str) -> str:
     """The process's own exception, not its launcher's summary. Empty if it died in silence."""
     lines = plain_lines(log)
-    if raised := _last_exceptions(lines):
-        return next((error for error in raised if not is_echo(error)), raised[0])
-    complaints = [line for line in lines[-5:] if _COMPLAINT.search(line)]
-    return complaints[-1].strip() if complaints else ""
+    signalled = [found[0] for line in lines[-_SUMMARY_LINES:] if (found := _signalled(line))]
+    raised = _last_exceptions(lines)
+    # NCCL's watchdog aborts the process, so that signal is no cause of its own.
+    watchdog = [line.strip() for line in lines if _WATCHDOG.search(line)]
+    if errors := raised + (watchdog or signalled):
+        return next((error for error in errors if not is_echo(error)), errors[0])
+    plain, boxed = _apart_from_boxes(lines)
+    complaints = [line for line in plain[-5:] if _COMPLAINT.search(line)]
+    return "".join(complaints[-1:] or boxed[:1]).strip()
+
+
+def rank_signal(error: str) -> int | None:
+    """The signal that killed a rank, if `error` is its launcher's report of that."""
+    found = _signalled(error)
+    return int(found[1] or found[2]) if found else None
+
+
+def _signalled(line: str) -> re.Match[str] | None:
+    return _RANK_SIGNALLED.search(line) if "exit" in line else None
 
 
 def own_traceback(log: str, error: str, *, lines: int) -> list[str]:
@@ -52,7 +76,7 @@ def own_traceback(log: str, error: str, *, lines: int) -> list[str]:
 
 def is_echo(error: str) -> bool:
     """Whether an error only says that a peer had gone."""
-    return bool(_PEER_GONE.search(error))
+    return bool(_PEER_GONE.search(error)) and not _NO_PEER_INVOLVED.search(error)
 
 
 def could_not_connect(log: str) -> bool:
@@ -60,9 +84,24 @@ def could_not_connect(log: str) -> bool:
 
 
 def same_error(one: str, other: str) -> bool:
-    """Ports, process ids and addresses differ from one attempt to the next."""
-    numbers = re.compile(r"0x[0-9a-f]+|\d+")
-    return numbers.sub("0", one) == numbers.sub("0", other)
+    return gist(one) == gist(other)
+
+
+def gist(error: str) -> str:
+    """Without its numbers: ports, process ids and addresses differ from one time to the next."""
+    return re.sub(r"0x[0-9a-f]+|\d+", "0", error)
+
+
+def _apart_from_boxes(lines: list[str]) -> tuple[list[str], list[str]]:
+    """Open MPI follows a failure with boxes of general advice, which bury what was said first."""
+    sides: tuple[list[str], list[str]] = [], []
+    inside = False
+    for line in lines:
+        if line == _BOX_EDGE:
+            inside = not inside
+        elif not _BOX_REMARK.search(line):
+            sides[inside].append(line)
+    return sides
 
 
 def _last_exceptions(lines: list[str]) -> list[str]:

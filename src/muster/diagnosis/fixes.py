@@ -1,0 +1,14 @@
+"""A fix written as the lines to change."""
+
+from collections.abc import Iterable
+from textwrap import indent
+
+from muster.manifest.problems import FieldPath, format_path
+from muster.manifest.writing import to_yaml
+from muster.objects import Obj
+
+
+def edit(advice: str, path: FieldPath, fields: Obj, *, also: Iterable[FieldPath] = ()) -> str:
+    """`advice`, then the `fields` to set under `path`, and under each of `also`."""
+    places = "\nand under ".join(format_path(each) for each in (path, *also))
+    return f"{advice}. Under {places}:\n{indent(to_yaml(fields), '  ').rstrip()}"

@@ -1,0 +1,1 @@
+"""Why a run that has been submitted is stuck, failed or slow."""

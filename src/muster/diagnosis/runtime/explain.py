@@ -1,0 +1,94 @@
+"""All the rules, in the order in which trouble arises: the root cause comes first."""
+
+from collections.abc import Iterator, Sequence
+
+from muster.diagnosis.capacity.cluster import not_checked
+from muster.diagnosis.findings import Finding
+from muster.diagnosis.runtime import creation, endings, gpus, hangs, scheduling, starting, training
+from muster.diagnosis.runtime.causes import causes, out_of_step
+from muster.diagnosis.runtime.deaths import Death, deaths_of
+from muster.diagnosis.runtime.facts import Facts
+from muster.diagnosis.runtime.quoting import who
+from muster.jobs.plan import Cause
+from muster.jobs.status import State
+
+_GRAVITY = ("error", "warning", "note")
+_STATES = {"Created": "is starting", "Succeeded": "has succeeded", "Failed": "has failed"}
+
+
+def explain(facts: Facts) -> list[Finding]:
+    """Nothing, for a healthy run."""
+    findings = _findings(facts, deaths_of(facts))
+    if facts.status.state == State.FAILED:
+        if outside := endings.ended_from_outside(facts):
+            # What held the job up is the cause, and the deadline only the occasion.
+            findings.insert(len(list(obstacles(facts))), outside)
+        elif not any(finding.severity == "error" for finding in findings):
+            findings.insert(0, endings.no_known_cause(facts))
+    return [*findings, *not_checked({**facts.cluster.unread, **facts.unread})]
+
+
+def alarms(facts: Facts) -> list[Finding]:
+    """What to tell someone who follows a live run, and so hears of its restarts anyway."""
+    unannounced = [death for death in deaths_of(facts) if death.in_place]
+    return [finding for finding in _findings(facts, unannounced) if finding.severity != "note"]
+
+
+def stall(facts: Facts) -> Cause | None:
+    """The cause for the job's status, which is rewritten whenever these words change."""
+    for rule in (scheduling.unschedulable, scheduling.not_scheduled, starting.cannot_start):
+        for finding in rule(facts):
+            if finding.severity != "note":
+                verdict = (line for line in finding.evidence if line.startswith("scheduler: "))
+                words = f"{finding.message}{''.join(f' ({line})' for line in verdict)}"
+                reason = finding.code.title().replace("-", "")
+                return Cause(reason, f"{words}. `muster why {facts.job.name}` gives the fix.")
+    return None
+
+
+def obstacles(facts: Facts) -> Iterator[Finding]:
+    """What keeps the job's processes from starting."""
+    for rule in (
+        creation.no_operator,
+        creation.suspended,
+        creation.refused,
+        creation.node_lost,
+        scheduling.unschedulable,
+        scheduling.not_scheduled,
+        starting.cannot_start,
+        creation.peers_not_ready,
+        scheduling.partial_gang,
+    ):
+        yield from rule(facts)
+
+
+def summarise(facts: Facts) -> str:
+    state = facts.status.state
+    return f"{facts.job} {_STATES.get(state, f'is {state.lower()}')}"
+
+
+def _findings(facts: Facts, deaths: Sequence[Death]) -> list[Finding]:
+    blocking = list(obstacles(facts))
+    awaited = (who(facts.unstarted) or "the missing pods") if _any_trouble(blocking) else ""
+    trouble = [*causes(facts, deaths, awaited=awaited), *out_of_step(facts, deaths)]
+    if not awaited:
+        trouble += [*hangs.silence(facts), *hangs.sidecar_blocks_exit(facts)]
+    if any(finding.code == "rendezvous-timeout" for finding in trouble):
+        trouble[:0] = hangs.mesh_blocks_peers(facts)
+    waste = [
+        finding
+        for rule in (
+            gpus.gpu_not_found,
+            gpus.gpu_idle,
+            training.not_distributed,
+            training.loss_diverged,
+        )
+        for finding in rule(facts)
+        if finding.code not in (each.code for each in trouble)
+    ]
+    lesser = sorted([*trouble, *waste], key=lambda finding: _GRAVITY.index(finding.severity))
+    return sorted([*blocking, *lesser], key=lambda finding: finding.severity == "note")
+
+
+def _any_trouble(findings: Sequence[Finding]) -> bool:
+    return any(finding.severity != "note" for finding in findings)

@@ -1,0 +1,190 @@
+"""Everything that is known about one run at one moment."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+from muster.diagnosis.capacity.cluster import ClusterFacts
+from muster.diagnosis.fixes import edit
+from muster.diagnosis.runtime.stacks import Stack
+from muster.frameworks.containers import gpus_of
+from muster.frameworks.job import Job
+from muster.frameworks.replicas import Role
+from muster.jobs import last_words
+from muster.jobs.history import History
+from muster.jobs.members import Member, Phase
+from muster.jobs.status import Status
+from muster.manifest.problems import FieldPath
+from muster.objects import Obj, dig, name_of
+from muster.times import parse_time
+
+
+class Log(NamedTuple):
+    tail: str = ""
+    head: str = ""
+    """Empty where the tail holds the whole log."""
+    previous: str = ""
+    """The end of the run before a restart in place."""
+
+    def find(self, pattern: re.Pattern[str]) -> str | None:
+        """The first line that matches."""
+        if not (pattern.search(self.head) or pattern.search(self.tail)):
+            return None
+        lines = last_words.plain_lines(f"{self.head}\n{self.tail}")
+        return next((line.strip() for line in lines if pattern.search(line)), None)
+
+
+class KeptLog(NamedTuple):
+    """A log that outlived its pod."""
+
+    replica: str
+    attempt: int
+    container: str
+    log: Log
+    at: datetime
+
+
+class Gpu(NamedTuple):
+    number: int
+    percent_busy: int
+    mebibytes_used: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    job: Job
+    now: datetime
+    members: Sequence[Member] = ()
+    local: bool = False
+    events: Sequence[Obj] = ()
+    """Those about the job and its pods, oldest first."""
+    logs: Mapping[str, Log] = field(default_factory=dict)
+    """By the pod's uid, as are the stacks and the GPUs."""
+    kept_logs: Sequence[KeptLog] = ()
+    stacks: Mapping[str, Sequence[Stack]] = field(default_factory=dict)
+    gpus: Mapping[str, Sequence[Gpu]] = field(default_factory=dict)
+    machine_has_gpus: bool = False
+    cluster: ClusterFacts = field(default_factory=ClusterFacts)
+    claims: Mapping[str, Obj] = field(default_factory=dict)
+    """Those that waiting pods mount."""
+    workloads: Sequence[Obj] | None = None
+    """What a queue has made of the job, if that is known."""
+    last_output: datetime | None = None
+    silence: timedelta = timedelta.max
+    """A job that writes nothing for this long may be hung."""
+    unread: Mapping[str, str] = field(default_factory=dict)
+    """What could not be looked at, and why."""
+
+    @cached_property
+    def status(self) -> Status:
+        return Status(self.job)
+
+    @cached_property
+    def history(self) -> History:
+        return History.of(self.job)
+
+    @property
+    def where(self) -> str:
+        return f"{self.job.kind.lower()}/{self.job.name}"
+
+    @cached_property
+    def running(self) -> list[Member]:
+        return self._live(Phase.RUNNING)
+
+    @cached_property
+    def pending(self) -> list[Member]:
+        return self._live(Phase.PENDING)
+
+    def _live(self, phase: Phase) -> list[Member]:
+        members = () if self.status.finished else self.members
+        return [member for member in members if member.phase is phase and not member.deleting]
+
+    @cached_property
+    def unstarted(self) -> list[Member]:
+        """The pods that are waiting, or that still were when the job failed."""
+        if self.status.state != "Failed":
+            return self.pending
+        return [m for m in self.members if m.phase is Phase.PENDING and not m.deleting]
+
+    @property
+    def has_gpus(self) -> bool | None:
+        """Whether the machine or the cluster has any, if that is known."""
+        if self.local:
+            return self.machine_has_gpus
+        if any(gpus_of(self.job.container_of(role)) for role in self.job.roles):
+            return True
+        if self.cluster.nodes is None:
+            return None
+        offers = (dig(node, "status", "allocatable", default={}) for node in self.cluster.nodes)
+        return any(k.endswith("/gpu") and v != "0" for each in offers for k, v in each.items())
+
+    def age(self, obj: Obj) -> timedelta:
+        created = dig(obj, "metadata", "creationTimestamp")
+        return self.now - parse_time(created) if created else timedelta(0)
+
+    def node_of(self, member: Member) -> Obj:
+        """Empty if it has none, or the nodes are not known."""
+        name = member.pod["spec"].get("nodeName")
+        return next((node for node in self.cluster.nodes or () if name_of(node) == name), {})
+
+    def log(self, member: Member) -> Log:
+        return self.logs.get(member.uid, Log())
+
+    def events_of(self, obj: Obj, *reasons: str) -> list[Obj]:
+        about = self._events_by_subject.get((obj["kind"], name_of(obj)), ())
+        uid = obj["metadata"].get("uid")
+        return [
+            event
+            for event in about
+            if event["involvedObject"].get("uid", uid) == uid
+            and (not reasons or event.get("reason") in reasons)
+        ]
+
+    @cached_property
+    def _events_by_subject(self) -> dict[tuple[str, str], list[Obj]]:
+        grouped: dict[tuple[str, str], list[Obj]] = {}
+        for event in self.events:
+            subject = event.get("involvedObject") or {}
+            grouped.setdefault((subject.get("kind", ""), subject.get("name", "")), []).append(event)
+        return grouped
+
+    def role(self, name: str) -> Role:
+        """The first role stands in for one that the job does not name, such as a lone pod's."""
+        return self.job.roles.get(name) or next(iter(self.job.roles.values()))
+
+    def role_of(self, member: Member) -> Role:
+        return self.role(member.replica.role if member.replica else "")
+
+    def is_server(self, member: Member) -> bool:
+        """Whether it is a parameter server or the like, which neither trains nor launches."""
+        role = self.role_of(member).name
+        return self.job.serves(role) and not self.job.trains(role)
+
+    def edit_pod(self, role: Role, advice: str, fields: Obj) -> str:
+        first, *others = (each.pod_path for each in self._twins(role))
+        return edit(advice, first, fields, also=others)
+
+    def edit_container(self, role: Role, advice: str, fields: Obj) -> str:
+        def path(each: Role) -> FieldPath:
+            containers = each.template["spec"]["containers"]
+            position = containers.index(self.job.container_of(each.name))
+            return (*each.pod_path, "containers", position)
+
+        first, *others = map(path, self._twins(role))
+        return edit(advice, first, fields, also=others)
+
+    def _twins(self, role: Role) -> list[Role]:
+        """Roles that run the very same container need the very same fix."""
+        container = self.job.container_of(role.name)
+        return [r for r in self.job.roles.values() if self.job.container_of(r.name) == container]
+
+
+def in_order(events: Iterable[Obj]) -> list[Obj]:
+    def last_seen(event: Obj) -> str:
+        created = dig(event, "metadata", "creationTimestamp", default="")
+        return str(event.get("lastTimestamp") or event.get("eventTime") or created)
+
+    return sorted(events, key=last_seen)

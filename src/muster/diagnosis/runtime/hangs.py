@@ -1,0 +1,151 @@
+"""A job that runs and says nothing."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from muster.diagnosis.findings import Finding
+from muster.diagnosis.fixes import edit
+from muster.diagnosis.runtime import containers, network
+from muster.diagnosis.runtime.facts import Facts
+from muster.diagnosis.runtime.quoting import agree, place, quote
+from muster.diagnosis.runtime.stacks import Frame, Stack, odd_ones
+from muster.diagnosis.wording import listing
+from muster.frameworks import labels
+from muster.jobs.last_words import plain_lines
+from muster.jobs.members import Member, Phase
+from muster.objects import dig
+from muster.times import format_duration
+
+MESH_PROXY = "istio-proxy"
+_SIDECAR_PATIENCE = timedelta(seconds=5)
+_GROUPS_SHOWN = 4
+_FRAMES_SHOWN = 5
+_STILL_JOINING = re.compile(f"{network.RENDEZVOUS_TIMEOUT}|CreateSession still waiting")
+
+_Group = list[tuple[str, Member, Stack]]
+"""Ranks that stand at the same place, each with its name."""
+
+
+def is_silent(facts: Facts) -> bool:
+    since = facts.last_output
+    return bool(facts.running and since and facts.now - since >= facts.silence)
+
+
+def silence(facts: Facts) -> Iterator[Finding]:
+    if not (is_silent(facts) and facts.last_output):
+        return
+    quiet = f"no replica has written anything for {format_duration(facts.now - facts.last_output)}"
+    groups = _alike(facts)
+    odd = [groups[n] for n in odd_ones([[stack for *_, stack in group] for group in groups])]
+    groups.sort(key=lambda group: group not in odd)
+    stacks = [stack for group in groups for *_, stack in group]
+    waiting = any(stack.waits_for_peers for stack in stacks)
+    evidence = tuple(_show(groups)) or _last_lines(facts)
+    joining = any(stack.joining for stack in stacks) or any(
+        _STILL_JOINING.search(line) for line in _last_lines(facts)
+    )
+    if odd:
+        names = [name for group in odd for name, *_ in group]
+        quiet += (
+            f". {listing(names)} {agree(names, 'is the odd one', 'are the odd ones')}, "
+            f"in {odd[0][0][2].own_frame}" + (", while the others wait" if waiting else "")
+        )
+    where = place(odd[0][0][1]) if odd else facts.where
+    if joining:
+        yield Finding(
+            code="rendezvous-timeout",
+            severity="error",
+            where=where,
+            message=f"the ranks have not all joined, and {quiet}",
+            evidence=evidence,
+            fix=network.rendezvous_advice(facts, facts.role_of(facts.running[0])),
+        )
+    else:
+        yield Finding(
+            code="collective-hang",
+            severity="error" if waiting else "warning",
+            where=where,
+            message=quiet,
+            evidence=evidence,
+            fix=_advice(facts, waiting=waiting),
+        )
+
+
+def mesh_blocks_peers(facts: Facts) -> Iterator[Finding]:
+    """Only of interest once the ranks have failed to meet."""
+    meshed = [m for m in facts.members if MESH_PROXY in (s["name"] for s in containers.statuses(m))]
+    if meshed and len(facts.job.replicas) > 1:
+        yield Finding(
+            code="mesh-blocks-peers",
+            severity="error",
+            where=place(meshed[0]),
+            message=f"the injected {MESH_PROXY} takes over the connections between the ranks",
+            fix=_leave_mesh(facts),
+        )
+
+
+def sidecar_blocks_exit(facts: Facts) -> Iterator[Finding]:
+    if facts.status.finished or facts.running:
+        return
+    for member in facts.members:
+        others = [s["name"] for s in containers.statuses(member) if containers.is_running(s)]
+        ended = member.exit.at if member.exit and member.phase is Phase.SUCCEEDED else None
+        if others and member.alive and ended and facts.now - ended > _SIDECAR_PATIENCE:
+            fix = "move it to `initContainers` with `restartPolicy: Always`, so that it is stopped"
+            yield Finding(
+                code="sidecar-blocks-exit",
+                severity="error",
+                where=place(member),
+                message=f"{member.name} has finished, and {listing(others)} keeps its pod running",
+                fix=_leave_mesh(facts) if MESH_PROXY in others else fix,
+            )
+            return
+
+
+def _leave_mesh(facts: Facts) -> str:
+    first, *others = ((*role.pod_path[:-1], "metadata") for role in facts.job.roles.values())
+    fields = {"annotations": {"sidecar.istio.io/inject": "false"}}
+    return edit("keep the pods out of the mesh", first, fields, also=others)
+
+
+def _alike(facts: Facts) -> list[_Group]:
+    groups: dict[tuple[Frame, ...], _Group] = {}
+    for member in facts.running:
+        if facts.is_server(member):
+            continue  # it is always somewhere else
+        for stack in facts.stacks.get(member.uid, ()):
+            name = f"{member.name} (rank {stack.rank})" if stack.rank else member.name
+            key = tuple(frame for frame in stack.frames if frame.own) or stack.frames[-1:]
+            groups.setdefault(key, []).append((name, member, stack))
+    return list(groups.values())
+
+
+def _show(groups: Sequence[_Group]) -> Iterator[str]:
+    for group in groups[:_GROUPS_SHOWN]:
+        frames = group[0][2].frames
+        yield f"{listing(name for name, *_ in group)}:"
+        telling = [frames[0], *(frame for frame in frames[1:] if frame.own)]
+        yield from (f"  {frame}" for frame in telling[:_FRAMES_SHOWN])
+    if len(groups) > _GROUPS_SHOWN:
+        yield f"and ranks at {len(groups) - _GROUPS_SHOWN} other places"
+
+
+def _last_lines(facts: Facts) -> tuple[str, ...]:
+    """Each distinct last line, beside all who ended on it."""
+    said: dict[str, list[str]] = {}
+    for member in facts.running:
+        last = plain_lines(facts.log(member).tail)[-1:] or ["(nothing at all)"]
+        said.setdefault(last[0], []).append(member.name)
+    rarest = sorted(said.items(), key=lambda entry: len(entry[1]))[:_GROUPS_SHOWN]
+    return tuple(line for last, names in rarest for line in quote(listing(names), last))
+
+
+def _advice(facts: Facts, *, waiting: bool) -> str:
+    advice = "if it is only quiet, print progress or raise --silence"
+    if waiting:
+        advice = "make all ranks reach the same collective calls in the same order"
+    if dig(facts.job.obj, "metadata", "annotations", labels.HANG_TIMEOUT) or facts.job.native:
+        return advice
+    fields = {"annotations": {labels.HANG_TIMEOUT: "15m"}}
+    return edit(f"{advice}. muster can also restart a job that hangs", ("metadata",), fields)

@@ -1,0 +1,132 @@
+"""Deaths that lie in the program, its image or its inputs."""
+
+import re
+import signal
+
+from muster.diagnosis.runtime.deaths import Death, Verdict
+from muster.diagnosis.runtime.starting import architecture, other_architecture
+from muster.jobs.members import describe_exit
+from muster.objects import dig
+
+_URL = re.compile(r"\b(https?|s3|gs|ftp)://(?:[^\s/@'\"]*@)?([^\s?#'\"<>),]+)")
+_DOWNLOADER = r"/(?:urllib3?|requests|httpx|botocore|huggingface_hub|fsspec|gcsfs|s3fs)/"
+_FAULTS = (signal.SIGSEGV, signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
+_PACKAGE_OF = {"sklearn": "scikit-learn", "cv2": "opencv-python", "PIL": "pillow", "yaml": "pyyaml"}
+
+
+def wrong_architecture(death: Death) -> Verdict | None:
+    line = death.said(r"[Ee]xec format error")
+    if not line or death.facts.local:
+        return None
+    here = architecture(death.facts.node_of(death.member)) if death.member else ""
+    message = f"runs a program that was not built for its node's {here or 'processor'}"
+    fix = other_architecture(death.facts, death.role, here)
+    return Verdict(code="image-wrong-arch", message=message, fix=fix, evidence=line)
+
+
+def command_not_found(death: Death) -> Verdict | None:
+    never_ran = death.failure.reason in ("StartError", "ContainerCannotRun")
+    absent = r"not found|[Nn]o such file|no command|[Pp]ermission denied"
+    line = death.said(absent) if never_ran or death.failure.exit_code in (126, 127) else None
+    if not line or "shared libraries" in line:
+        return None
+    holder = "this machine" if death.facts.local else f"the image {death.container.get('image')}"
+    fix = f"correct `command`: its first word must be an executable program that {holder} has"
+    if " " in dig(death.container, "command", 0, default=""):
+        fields = {"command": ["sh", "-c", " ".join(death.container["command"])]}
+        advice = "`command` is a list of words, and no shell splits them"
+        fix = death.facts.edit_container(death.role, advice, fields)
+    message = "could not run its command"
+    return Verdict(code="command-not-found", message=message, fix=fix, evidence=line)
+
+
+def missing_module(death: Death) -> Verdict | None:
+    found = re.search(r"No module named '?([\w]+)", death.said("No module named") or "")
+    if not found:
+        return None
+    install = f"pip install {_PACKAGE_OF.get(found[1], found[1])}"
+    target = "where muster runs" if death.facts.local else "in the image"
+    fix = f"install it {target} (probably `{install}`), or put your own module on PYTHONPATH"
+    message = f"cannot import {found[1]}"
+    return Verdict(code="missing-module", message=message, fix=fix)
+
+
+def data_unreachable(death: Death) -> Verdict | None:
+    failed = r"URLError|HTTP ?Error|URL fetch failure|Error downloading|^curl: \(\d+\)|^wget: "
+    if not (death.said(failed) or death.passed_through(_DOWNLOADER)):
+        return None
+    # A query or a user name may hold a token.
+    urls = _URL.findall(death.failure.error) or _URL.findall(death.log)
+    source = "{}://{}".format(*urls[-1]).rstrip(".:") if urls else "its data"
+    if death.said(r"\b40[13]\b|[Cc]redentials|AccessDenied|Gated"):
+        fix = "the server refused it: pass the credentials with --secret, or stage the data first"
+    else:
+        fix = "check the address, or stage the data on a claim: many clusters have no way out"
+    return Verdict(code="data-unreachable", message=f"could not download {source}", fix=fix)
+
+
+def file_not_found(death: Death) -> Verdict | None:
+    line = death.said(r"^FileNotFoundError|can't open file|^\w*sh: .*No such file")
+    if not line:
+        return None
+    named = re.search(r"'([^']+)'(?!t )", line.replace("can't", ""))
+    if death.facts.local:
+        fix = "correct the path: it is read from the folder where `muster run` was started"
+    else:
+        mounts = [mount["mountPath"] for mount in death.container.get("volumeMounts") or ()]
+        holds = f"its image and what is mounted at {', '.join(mounts)}" if mounts else "its image"
+        fix = f"correct the path, or bring the file: the container sees only {holds}"
+    message = f"cannot find {named[1] if named else 'a file'}"
+    return Verdict(code="file-not-found", message=message, fix=fix)
+
+
+def bad_arguments(death: Death) -> Verdict | None:
+    line = death.said(r": error: (?:unrecognized arguments|the following arguments|argument )")
+    if not line:
+        return None
+    fix = "make `command` and `args` match the usage shown"
+    if re.search(r"unrecognized arguments: --local.rank", line):
+        fix = "start it with torchrun, and read LOCAL_RANK from the environment"
+    return Verdict(code="bad-arguments", message="refused its arguments", fix=fix)
+
+
+def probe_failed(death: Death) -> Verdict | None:
+    events = death.facts.events_of(death.member.pod, "Killing") if death.member else []
+    told = [event["message"] for event in events if " probe" in event.get("message", "")]
+    if not told or death.signal not in (signal.SIGKILL, signal.SIGTERM):
+        return None
+    fix = "remove the liveness and startup probes: a busy trainer often cannot answer in time"
+    message = "was killed because a probe failed"
+    return Verdict(code="probe-failed", message=message, fix=fix, evidence=told[-1])
+
+
+def native_crash(death: Death) -> Verdict | None:
+    if death.signal not in _FAULTS:
+        return None
+    message = f"{describe_exit(128 + (death.signal or 0), '')}, in compiled code"
+    if death.signal == signal.SIGILL:
+        fix = "a library was built for a newer processor: install a build that suits this one"
+    else:
+        fields = {"env": [{"name": "PYTHONFAULTHANDLER", "value": "1"}]}
+        advice = "look for libraries of clashing versions, and have Python say where it was"
+        fix = death.facts.edit_container(death.role, advice, fields)
+    return Verdict(code="native-crash", message=message, fix=fix)
+
+
+def user_code_error(death: Death) -> Verdict | None:
+    if not death.failure.error or (death.failure.exit_code is None and death.failure.reason):
+        return None
+    fix = "correct the error shown: running it again unchanged is unlikely to help"
+    return Verdict(
+        code="user-code-error", message=f"{death.ending}: {death.failure.error}", fix=fix
+    )
+
+
+def unexplained(death: Death) -> Verdict:
+    message = f"{death.ending}, and nothing that it left behind says why"
+    if death.failure.error:
+        message = f"{death.ending}: {death.failure.error}"
+    fix = (
+        f"read its whole log: muster logs {death.facts.job.name} --replica {death.failure.replica}"
+    )
+    return Verdict(code="unexplained", message=message, fix=fix if death.log else "")

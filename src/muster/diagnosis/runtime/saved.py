@@ -1,0 +1,86 @@
+"""The facts in what `kubectl get -o yaml` and `kubectl logs` saved."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from muster.diagnosis.capacity.cluster import ClusterFacts, full_name
+from muster.diagnosis.runtime import containers
+from muster.diagnosis.runtime.facts import Facts, KeptLog, Log, in_order
+from muster.diagnosis.runtime.lone_pod import LonePod
+from muster.frameworks.job import Job
+from muster.frameworks.registry import kind_of
+from muster.jobs.members import Member, members_of
+from muster.objects import Obj, dig, has_labels, name_of, namespace_of, owner_reference, owners_of
+
+
+def subjects(objects: Sequence[Obj]) -> list[Job]:
+    """The jobs, and then the pods."""
+    jobs = [kind(obj) for obj in objects if (kind := kind_of(obj))]
+    return [*jobs, *(LonePod(obj) for obj in objects if LonePod.recognises(obj))]
+
+
+def saved_facts(job: Job, objects: Sequence[Obj], logs: Mapping[str, Log], now: datetime) -> Facts:
+    """`logs` goes by the pod's name."""
+
+    def of_kind(kind: str) -> list[Obj]:
+        return [obj for obj in objects if obj["kind"] == kind]
+
+    def nearby(kind: str) -> list[Obj]:
+        return [obj for obj in of_kind(kind) if namespace_of(obj) == job.namespace]
+
+    members = _members(job, nearby("Pod"))
+    present = {name_of(member.pod) for member in members}
+    owned = [w for w in nearby("Workload") if any(o["name"] == job.name for o in owners_of(w))]
+    facts = Facts(
+        job=job,
+        now=now,
+        members=members,
+        events=in_order(nearby("Event")),
+        # One file has to stand for whichever run of the container the rules ask about.
+        logs={
+            member.uid: log._replace(previous=log.tail)
+            for member in members
+            if (log := logs.get(name_of(member.pod)))
+        },
+        kept_logs=[
+            KeptLog(replica.name, 0, "", logs[name], now)
+            for replica in job.replicas
+            if (name := job.pod_name(replica)) in logs and name not in present
+        ],
+        cluster=ClusterFacts(nodes=of_kind("Node") or None, pods=of_kind("Pod")),
+        claims={name_of(claim): claim for claim in nearby("PersistentVolumeClaim")},
+        workloads=owned or None,
+    )
+    return replace(facts, unread=_missing(facts))
+
+
+def _members(job: Job, pods: Sequence[Obj]) -> list[Member]:
+    if isinstance(job, LonePod):
+        return [Member(job, job.obj)]
+    return members_of(job, [_adopted(pod, job) for pod in pods])
+
+
+def _adopted(pod: Obj, job: Job) -> Obj:
+    """People trim what they paste, and owners and uids are the first to go."""
+    if not has_labels(pod, job.selector()) or (job.uid and owners_of(pod)):
+        return pod
+    uid = dig(pod, "metadata", "uid", default=full_name(pod))
+    identity = {"uid": uid, "ownerReferences": [owner_reference(job.obj)]}
+    return {**pod, "metadata": {**pod["metadata"], **identity}}
+
+
+def _missing(facts: Facts) -> dict[str, str]:
+    missing = {}
+    if not facts.members and not facts.status.finished:
+        missing["pods"] = "save them too: kubectl get pods -o yaml"
+    if not facts.events and (facts.unstarted or not facts.members):
+        missing["events"] = "save them too: kubectl get events -o yaml"
+    if facts.cluster.nodes is None and any(member.unschedulable for member in facts.unstarted):
+        missing["whether the pods fit the nodes"] = "save them too: kubectl get nodes -o yaml"
+    ran = [member for member in facts.members if containers.has_run(containers.in_focus(member))]
+    if unread := [name_of(member.pod) for member in ran if member.uid not in facts.logs]:
+        missing[f"{len(unread)} log(s)"] = f"save each: kubectl logs {unread[0]} > {unread[0]}.log"
+    if facts.running:
+        missing["whether it hangs"] = "only a live look can tell"
+    return missing

@@ -1,0 +1,156 @@
+"""Why pods have no node."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+from muster.diagnosis.capacity.cluster import Gang
+from muster.diagnosis.capacity.fit import fit_findings
+from muster.diagnosis.findings import Finding
+from muster.diagnosis.runtime.facts import Facts
+from muster.diagnosis.runtime.quoting import agree, one_line, place, quote, quote_event, who
+from muster.jobs.members import Member
+from muster.objects import dig
+
+PATIENCE = timedelta(seconds=15)
+"""How long a pod may wait before that is worth a word, where nothing says that it is stuck."""
+_VOLUME = re.compile("persistentvolumeclaim|volume node affinity|persistent volumes", re.IGNORECASE)
+_AUTOSCALER_EVENTS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
+
+
+def unschedulable(facts: Facts) -> Iterator[Finding]:
+    waiting = [member for member in facts.unstarted if member.unschedulable]
+    if for_volumes := [member for member in waiting if _VOLUME.search(_verdict(member))]:
+        yield _no_volume(facts, for_volumes)
+    elif waiting and facts.local:
+        yield Finding(
+            code="insufficient-resources",
+            severity="warning",
+            where=place(waiting[0]),
+            message=f"other local runs hold the GPUs for {who(waiting)}",
+            fix="wait, or stop one of the others: see `muster list`",
+        )
+    elif waiting:
+        gang = Gang.live(facts.job.obj, [member.pod for member in facts.members])
+        evidence = _scheduler_says(facts, waiting[0])
+        for finding in fit_findings(gang, facts.cluster) or [_relayed(facts, waiting)]:
+            yield replace(finding, evidence=(*finding.evidence, *evidence))
+
+
+def not_scheduled(facts: Facts) -> Iterator[Finding]:
+    """No scheduler has so much as looked at the pods."""
+    ignored = [
+        member
+        for member in facts.pending
+        if not (member.scheduled or member.unschedulable) and facts.age(member.pod) > PATIENCE
+    ]
+    if not ignored or facts.local:
+        return
+    spec = ignored[0].pod["spec"]
+    if gates := [gate["name"] for gate in spec.get("schedulingGates") or ()]:
+        cause = f"the scheduling gate {', '.join(gates)} is closed"
+        fix = "wait for the controller that set the gate, or remove `schedulingGates`"
+    else:
+        scheduler = spec.get("schedulerName", "default-scheduler")
+        cause = f"the scheduler {scheduler} has given no verdict"
+        advice = "see whether it runs and has admitted the job's PodGroup, or use the usual one"
+        fields = {"schedulerName": "default-scheduler"}
+        fix = facts.edit_pod(facts.role_of(ignored[0]), advice, fields)
+        if scheduler == "default-scheduler":
+            fix = "tell whoever runs the cluster"
+    yield Finding(
+        code="not-scheduled",
+        severity="warning",
+        where=place(ignored[0]),
+        message=f"{who(ignored)} {agree(ignored, 'has', 'have')} no node: {cause}",
+        fix=fix,
+    )
+
+
+def partial_gang(facts: Facts) -> Iterator[Finding]:
+    older = facts.history.yielded_to
+    if older and not facts.status.finished:
+        yield Finding(
+            code="partial-gang",
+            severity="warning",
+            where=facts.where,
+            message=f"{facts.job} let go of its pods, so that the older job {older} can be placed",
+            fix="wait: it starts again by itself",
+        )
+    waiting = [m for m in facts.pending if m.unschedulable and facts.age(m.pod) > PATIENCE]
+    needed = [m for m in waiting if m.replica and not facts.job.restarts_alone(m.replica)]
+    if needed and facts.running:
+        holds = agree(facts.running, "holds its", "hold their")
+        yield Finding(
+            code="partial-gang",
+            severity="warning",
+            where=facts.where,
+            message=f"{who(facts.running)} {holds} resources, idle without {who(needed)}",
+            fix=(
+                f"free them with `muster suspend {facts.job.name}`. A queue (--queue) or a gang "
+                "scheduler places all pods or none"
+            ),
+        )
+
+
+def _verdict(member: Member) -> str:
+    text = one_line(dig(member.unschedulable, "message", default=""))
+    return re.split(r" (?:preemption:|no new claims to deallocate)", text)[0].rstrip(".,")
+
+
+def _scheduler_says(facts: Facts, member: Member) -> tuple[str, ...]:
+    events = facts.events_of(member.pod, *_AUTOSCALER_EVENTS)[-1:]
+    scaling = (line for event in events for line in quote_event(member.name, event))
+    return (*quote("scheduler", _verdict(member)), *scaling)
+
+
+def _relayed(facts: Facts, waiting: list[Member]) -> Finding:
+    """The scheduler's own verdict, for when the nodes cannot be read or do not explain it."""
+    verdict = _verdict(waiting[0])
+    subject = f"{who(waiting)} {agree(waiting, 'has', 'have')} no node"
+    if short := list(dict.fromkeys(re.findall(r"Insufficient ([\w./-]*\w)", verdict))):
+        return Finding(
+            code="insufficient-resources",
+            severity="error",
+            where=place(waiting[0]),
+            message=f"{subject}: none that is open to it has enough {' and '.join(short)} free",
+            fix="ask for less, or wait for other pods to finish",
+        )
+    if re.search("taint|selector|affinity|unschedulable", verdict):
+        return Finding(
+            code="no-matching-node",
+            severity="error",
+            where=place(waiting[0]),
+            message=f"{subject}: taints, selectors or affinity rule out every one",
+            fix="add a toleration for the taint, or correct nodeSelector and affinity",
+        )
+    message = f"{subject}: {verdict}"
+    return Finding(
+        code="not-scheduled", severity="warning", where=place(waiting[0]), message=message
+    )
+
+
+def _no_volume(facts: Facts, waiting: list[Member]) -> Finding:
+    first = waiting[0]
+    evidence = quote("scheduler", _verdict(first))
+    cause, fix = "a claim cannot be used", "see `kubectl describe pvc`"
+    if absent := re.search(r'persistentvolumeclaim "([^"]+)" not found', _verdict(first)):
+        cause = f"there is no claim named {absent[1]}"
+        fix = f"create it in the namespace {facts.job.namespace}, or correct `claimName`"
+    elif "node affinity" in _verdict(first):
+        cause = "its volume is tied to nodes that it cannot use"
+        fix = "use a claim in the zone of the nodes that it needs, or a ReadWriteMany one"
+    for name, claim in facts.claims.items():
+        if dig(claim, "status", "phase") == "Pending":
+            cause = f"the claim {name} has no volume"
+            fix = "give it a storageClassName that `kubectl get storageclass` lists, or a volume"
+            evidence += sum((quote_event(name, e) for e in facts.events_of(claim)[-1:]), ())
+    return Finding(
+        code="volume-unavailable",
+        severity="error",
+        where=place(first),
+        message=f"{who(waiting)} cannot be placed: {cause}",
+        evidence=evidence,
+        fix=fix,
+    )
