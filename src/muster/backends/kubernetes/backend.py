@@ -1,7 +1,7 @@
 """The backend interface, served by a Kubernetes API server."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from typing import Self
 
@@ -96,3 +96,9 @@ class KubernetesBackend(Backend):
 
     async def capture(self, pod: Obj, container: str, command: Sequence[str]) -> Output:
         return await commands.capture(self._api, pod, container, command)
+
+    def converse(
+        self, pod: Obj, container: str, command: Sequence[str]
+    ) -> AbstractAsyncContextManager[commands.Conversation]:
+        """Run a command in the container, and talk to it through its standard streams."""
+        return commands.converse(self._api, pod, container, command)

@@ -9,8 +9,8 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 import aiohttp
 
@@ -29,6 +29,7 @@ Sink = Callable[[int, bytes], object]
 
 _V5, _V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
 _STATUS, _RESIZE, _CLOSE = 3, 4, 255
+_LARGEST_MESSAGE = 256 * 1024
 
 # The exit codes that a shell gives a command that it cannot start.
 _CANNOT_RUN, _NO_SUCH_PROGRAM = 126, 127
@@ -53,6 +54,43 @@ async def attach(api: Api, pod: Obj, container: str, command: Sequence[str]) -> 
                 cleanup.callback(asyncio.create_task(_send_sizes(socket, sizes)).cancel)
             cleanup.callback(asyncio.create_task(_send_input(socket)).cancel)
             return await _receive(api, socket, command, terminal.write_all)
+
+
+class Conversation:
+    """A running command's standard input and output. The caller bounds what is in flight."""
+
+    def __init__(self, socket: Socket) -> None:
+        self.output = asyncio.StreamReader()
+        self.complaints = bytearray()
+        self._socket = socket
+
+    async def send(self, data: bytes) -> None:
+        for start in range(0, len(data), _LARGEST_MESSAGE):
+            piece = data[start : start + _LARGEST_MESSAGE]
+            await self._socket.send_bytes(bytes([terminal.STDIN]) + piece)
+
+    def hear(self, channel: int, data: bytes) -> None:
+        (self.output.feed_data if channel == terminal.STDOUT else self.complaints.extend)(data)
+
+
+@asynccontextmanager
+async def converse(
+    api: Api, pod: Obj, container: str, command: Sequence[str]
+) -> AsyncIterator[Conversation]:
+    async def listen() -> None:
+        try:
+            await _receive(api, socket, command, talk.hear)
+            talk.output.feed_eof()
+        except Unreachable as error:
+            talk.output.set_exception(error)
+
+    async with await _start(api, pod, container, command, ["stdin", "stdout", "stderr"]) as socket:
+        talk = Conversation(socket)
+        listening = asyncio.create_task(listen())
+        try:
+            yield talk
+        finally:
+            listening.cancel()
 
 
 async def _start(
