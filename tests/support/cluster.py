@@ -38,9 +38,9 @@ class Cluster:
         found = self.kubectl("get", kind, name, *scope, "--ignore-not-found", "-o", "json")
         return json.loads(found) if found else None
 
-    def apply(self, *objs):
-        bundle = {"apiVersion": "v1", "kind": "List", "items": objs}
-        self.kubectl("apply", "-f", "-", stdin=json.dumps(bundle))
+    def apply(self, *objs, flags=()):
+        # For a List, kubectl would fetch the schemas of every kind in the cluster.
+        self.kubectl("apply", *flags, "-f", "-", stdin="\n".join(map(json.dumps, objs)))
 
     def token_for(self, namespace, service_account):
         return self.kubectl("create", "token", service_account, "--namespace", namespace).strip()

@@ -12,24 +12,20 @@ from pathlib import Path
 import pytest
 
 from muster.installation.definitions import definitions
-from muster.objects import name_of
+from muster.objects import holds, name_of
 from tests.support.waiting import wait_until
 
 
 def apply_definitions(cluster, crds):
     """Applying what is already there changes nothing, so any number of tests may do it at once."""
-    bundle = json.dumps({"apiVersion": "v1", "kind": "List", "items": crds})
-    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=bundle)
-    names = [f"crd/{name_of(crd)}" for crd in crds]
-    wait_until(
-        lambda: (
-            cluster.kubectl("wait", "--for=condition=Established", *names, check=False).count(
-                "condition met"
-            )
-            == len(names)
-        ),
-        what="the definitions to be established",
-    )
+    cluster.apply(*crds, flags=["--server-side", "--force-conflicts", "--validate=false"])
+    query = ["get", "crd", *map(name_of, crds), "-o", "json"]
+
+    def established():
+        stored = json.loads(cluster.kubectl(*query))
+        return all(holds(crd, "Established") for crd in stored.get("items", [stored]))
+
+    wait_until(established, what="the definitions to be established")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from muster.backends.interface import Backend
 from muster.errors import InvalidInput, MusterError, NotFound, TimedOut
 from muster.installation import bundle, upstream
 from muster.installation.readiness import Holdup, definition_holdup, image_of, operator_holdup
-from muster.objects import Obj, has_labels, merge_patch, name_of, namespace_of
+from muster.objects import Obj, dig, has_labels, merge_patch, name_of, namespace_of
 from muster.resources import CRD, DEPLOYMENT, LEASE, POD, SERVICE_ACCOUNT, Resource
 from muster.times import format_duration
 
@@ -47,6 +47,11 @@ class Installer:
         await self._put_in_place(bundle.crds() + bundle.operator_objects(home, image), take_over)
         await self._wait("the operator is not ready", lambda: self._operator_holdup(home))
         self._say(f"The operator is ready in namespace {home}.")
+        for lease in await self._backend.find(
+            LEASE, None, fields={"metadata.name": bundle.OPERATOR}
+        ):
+            if namespace_of(lease) != home and (holder := dig(lease, "spec", "holderIdentity")):
+                self._say(f"Stop the `muster operator` {holder} if it runs, or the two will clash.")
 
     async def uninstall(self, *, delete_jobs: bool) -> None:
         """The namespace stays, as it may hold more than the operator."""

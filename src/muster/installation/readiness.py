@@ -40,7 +40,7 @@ def operator_holdup(deployment: Obj, pods: list[Obj]) -> Holdup | None:
     image = image_of(deployment["spec"]["template"])
     current = [pod for pod in pods if image_of(pod) == image and not is_deleting(pod)]
     unready = next((pod for pod in current if not holds(pod, "Ready")), None)
-    return _pod_holdup(unready) if unready else Holdup("its Deployment is still rolling out")
+    return _pod_holdup(unready) if unready else Holdup("it is still rolling out")
 
 
 def image_of(pod: Obj) -> str:
@@ -52,14 +52,14 @@ def _pod_holdup(pod: Obj) -> Holdup:
     if dig(scheduled := condition(pod, "PodScheduled"), "status") == "False":
         return Holdup(f"{subject} fits no node: {dig(scheduled, 'message')}")
     container = dig(pod, "status", "containerStatuses", 0, default={})
-    waiting = dig(container, "state", "waiting", default={})
+    state = container.get("state") or {}
+    if not state or "running" in state:
+        return Holdup(f"{subject} {'is not ready' if state else 'has not started'}")
+    waiting = state.get("waiting") or {}
     hopeless = waiting.get("reason") in _HOPELESS
-    ended = dig(container, "state", "terminated") or dig(container, "lastState", "terminated")
-    if ended:
-        words = "\n  ".join(ended.get("message", "").splitlines()[-_LAST_LINES:])
-        crashes = hopeless or container.get("restartCount", 0) > 0
-        return Holdup(f"{subject} exited with code {ended['exitCode']}\n  {words}".strip(), crashes)
-    if waiting:
-        words = ": ".join(filter(None, (waiting.get("reason"), waiting.get("message"))))
-        return Holdup(f"{subject} cannot start: {words}", hopeless)
-    return Holdup(f"{subject} {'fails its readiness probe' if container else 'has not started'}")
+    if ended := state.get("terminated") or dig(container, "lastState", "terminated"):
+        last_words = ended.get("message", "").splitlines()[-_LAST_LINES:]
+        ending = f"{subject} exited with code {ended['exitCode']}"
+        return Holdup("\n  ".join([ending, *last_words]), hopeless)
+    words = ": ".join(filter(None, (waiting.get("reason"), waiting.get("message"))))
+    return Holdup(f"{subject} cannot start: {words}", hopeless)

@@ -46,9 +46,10 @@ def load_access(kubeconfig: str | None, context: str | None) -> Access:
     from kubernetes.config import ConfigException
 
     listed = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [Path(entry).expanduser() for entry in listed.split(os.pathsep) if entry]
+    # Not pathlib, which raises for a pod's user that has no home, or one that it may not enter.
+    paths = map(os.path.expanduser, listed.split(os.pathsep))
     try:
-        if files := [str(path) for path in paths if path.is_file() and path.stat().st_size]:
+        if files := [path for path in filter(os.path.isfile, paths) if Path(path).stat().st_size]:
             return _from_kubeconfig(os.pathsep.join(files), context)
         if kubeconfig:
             raise InvalidInput(f"the kubeconfig {kubeconfig} is missing or empty")

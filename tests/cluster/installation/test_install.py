@@ -1,0 +1,121 @@
+"""`muster install` and `muster uninstall`, with the operator as a pod under its own rights."""
+
+import json
+
+import pytest
+
+from muster.installation.bundle import HOME, OPERATOR
+from muster.installation.definitions import definitions
+from muster.objects import holds, name_of, uid_of
+from muster.resources import LEASE, NAMESPACE
+from muster.tuning.experiment import Experiment
+from tests.support.command import Muster
+from tests.support.manifests import batch_job, kubeflow_job, pytorch_job, role
+from tests.support.operator import apply_definitions
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.disruptive
+
+QUICK_TO_STOP = {"terminationGracePeriodSeconds": 0}
+
+
+@pytest.fixture
+def admin(cluster, tmp_path):
+    home = NAMESPACE.new(HOME)
+    home["metadata"]["labels"] = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.apply(home)
+    muster = Muster(tmp_path, kubeconfig=cluster.kubeconfig)
+    yield muster
+    print(cluster.kubectl("logs", f"deployment/{OPERATOR}", "--namespace", HOME, check=False))
+    if cluster.get("serviceaccount", OPERATOR, HOME):
+        muster("uninstall")
+    apply_definitions(cluster, definitions())
+
+
+def one_of_each(image):
+    """Runs that between them use every right that the operator has."""
+
+    def shell(script):
+        return {"image": image, "command": ["sh", "-c", script]}
+
+    def mpi(version, script, worker):
+        roles = {
+            "Launcher": role({"name": "mpi", **shell(script)}),
+            "Worker": role({"name": "mpi", **worker}, **QUICK_TO_STOP),
+        }
+        job = kubeflow_job("MPIJob", "mpiReplicaSpecs", roles, name=f"mpi-{version}")
+        return job | {"apiVersion": f"kubeflow.org/{version}"}
+
+    trial = batch_job(container=shell("echo score=${trialParameters.x}"))
+    del trial["metadata"]
+    search = {
+        "objective": {"type": "maximize", "objectiveMetricName": "score"},
+        "algorithm": {"algorithmName": "random"},
+        "maxTrialCount": 1,
+        "parallelTrialCount": 1,
+        "parameters": [
+            {"name": "x", "parameterType": "discrete", "feasibleSpace": {"list": ["3"]}}
+        ],
+        "trialTemplate": {
+            "primaryContainerName": "main",
+            "trialParameters": [{"name": "x", "reference": "x"}],
+            "trialSpec": trial,
+        },
+    }
+    retried = shell('[ "$MUSTER_ATTEMPT" = 1 ] || { echo "OSError: once"; exit 1; }')
+    return [
+        pytorch_job(name="retried", workers=0, restart="OnFailure", container=retried),
+        mpi("v1", "/etc/mpi/kubexec.sh mpi-v1-worker-0 hostname | grep worker", {"image": image}),
+        mpi("v2beta1", "test -s /root/.ssh/id_rsa", shell("sleep 600")),
+        Experiment.resource.new("search", spec=search),
+    ]
+
+
+def test_the_life_of_an_installation(cluster, namespace, admin):
+    def submit(*runs):
+        for run in runs:
+            run["metadata"]["namespace"] = namespace
+        cluster.apply(*runs)
+
+    def operator_pods():
+        return [uid_of(pod) for pod in cluster.get("pods", namespace=HOME)]
+
+    assert "The operator is ready" in admin("install", "--image", cluster.image).stderr
+    runs = one_of_each(cluster.image)
+    sleeper = {"image": cluster.image, "command": ["sleep", "600"]}
+    submit(*runs, pytorch_job(name="long", workers=0, container=sleeper, pod=QUICK_TO_STOP))
+
+    # Installing again changes nothing, and a bad upgrade leaves the old operator at work.
+    (first,) = operator_pods()
+    cluster.apply(LEASE.new(OPERATOR, namespace, spec={"holderIdentity": "laptop"}))
+    _, *objects, _, warning = admin("install").stderr.splitlines()
+    assert "Stop the `muster operator` laptop" in warning
+    assert {line.split()[-1] for line in objects} == {"unchanged"}
+    assert "already installed in namespace" in admin("install", "-n", "other", code=2).stderr
+    assert "InvalidImageName" in admin("install", "--image", "No Such Image", code=1).stderr
+    assert first in operator_pods()
+
+    for run in runs:
+        stored = wait_until(lambda run=run: ended(cluster, run), what=name_of(run))
+        assert holds(stored, "Succeeded"), stored["status"]
+    assert "OSError: once" in json.dumps(cluster.get("pytorchjob", "retried", namespace))
+    log = cluster.kubectl("logs", f"deployment/{OPERATOR}", "--namespace", HOME)
+    assert "serving" in log and "not allowed" not in log
+    editors = cluster.get("clusterrole", "edit")["rules"]
+    assert any("pytorchjobs" in rule["resources"] for rule in editors)
+
+    admin("uninstall")
+    everything = "deployments,pods,leases,serviceaccounts,roles,rolebindings,clusterroles"
+    left = cluster.kubectl("get", f"{everything},clusterrolebindings", "-n", HOME, "-o", "name")
+    assert "muster" not in left
+    assert cluster.get("pod", "long-master-0", namespace)["status"]["phase"] == "Running"
+
+    admin("uninstall", "--delete-jobs")
+    assert cluster.get("pods", namespace=namespace) == []
+    said = admin("run", "-", stdin=json.dumps(runs[0]), code=3).stderr
+    assert "the cluster has no definition of PyTorchJob" in said and "`muster install`" in said
+
+
+def ended(cluster, run):
+    stored = cluster.get(run["kind"], name_of(run), run["metadata"]["namespace"])
+    return (holds(stored, "Succeeded") or holds(stored, "Failed")) and stored
