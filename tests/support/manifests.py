@@ -42,3 +42,15 @@ def batch_job(*, name="j", container=None, **spec):
         "metadata": {"name": name},
         "spec": {"template": template, **spec},
     }
+
+
+def volume_at(path, source, **mount):
+    """The arguments of `pytorch_job` that mount one volume, named `data`."""
+    return {
+        "container": {"volumeMounts": [{"name": "data", "mountPath": str(path), **mount}]},
+        "pod": {"volumes": [{"name": "data", **source}]},
+    }
+
+
+def claim_at(path, **mount):
+    return volume_at(path, {"persistentVolumeClaim": {"claimName": "files"}}, **mount)

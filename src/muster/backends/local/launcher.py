@@ -14,7 +14,7 @@ from muster.backends.local import paths, variables
 from muster.backends.local.gpus import machine_gpus
 from muster.backends.local.process import CannotStart, Launch
 from muster.backends.local.run_options import RunOptions
-from muster.backends.local.sandbox import sandbox
+from muster.backends.local.sandbox import is_available, sandbox
 from muster.backends.local.sources import Sources, usable_cores
 from muster.backends.local.store import Store
 from muster.backends.local.volumes import Mount, Volumes
@@ -67,7 +67,8 @@ class Launcher:
         ]
         wrapper = sandbox(mounts, directory=directory, state=self._home.root) if mounts else []
         if wrapper is None:
-            self._note(REWRITE_NOTE)
+            if is_available():  # or else the job's review has said so
+                self._note(REWRITE_NOTE)
             mounts = [self._shell_safe(mount) for mount in mounts]
             command = [paths.rewrite_absolute(word, mounts) for word in command]
             for name in own.keys() - variables.secret_names(container):

@@ -8,12 +8,14 @@ from pathlib import Path
 from muster.backends.local import gpus, sandbox
 from muster.backends.local.launcher import REWRITE_NOTE, search_path
 from muster.backends.local.run_options import RunOptions
-from muster.backends.local.volumes import SUPPORTED, mount_name, volume_type
+from muster.backends.local.volumes import mount_name, volume_type, why_unavailable
+from muster.frameworks.containers import all_containers
 from muster.frameworks.job import Job
 from muster.frameworks.replicas import Role
 from muster.jobs.children import SHARED_MEMORY
 from muster.jobs.references import references
 from muster.manifest.problems import FieldPath, Problem
+from muster.manifest.spelling import near_miss
 from muster.objects import Obj, name_of
 from muster.resources import CONFIG_MAP, SECRET
 
@@ -34,6 +36,7 @@ def review(job: Job, options: RunOptions, available: Sequence[Obj]) -> Iterator[
             if kind in (CONFIG_MAP.kind, SECRET.kind) and (kind, name) not in present:
                 fix = f"pass a file that holds the {kind} along with the job"
                 yield Problem(path, f"there is no {kind} named {name}", fix, "missing-reference")
+    yield from _unused_mounts(job, options)
     yield from _gpus(job)
     if _mounts_anything(job) and not sandbox.is_available():
         yield Problem((), REWRITE_NOTE, "", "not-local", "note")
@@ -68,14 +71,26 @@ def _no_entrypoint(path: FieldPath, *, is_main: bool) -> Problem:
 
 
 def _volumes(role: Role, options: RunOptions) -> Iterator[Problem]:
-    for position, volume in enumerate(role.template["spec"].get("volumes") or ()):
-        kind = volume_type(volume)
-        if kind not in SUPPORTED and mount_name(volume) not in options.mounts:
-            path = (*role.pod_path, "volumes", position, kind)
+    for position, volume in enumerate(_volumes_of(role)):
+        if mount_name(volume) not in options.mounts and (message := why_unavailable(volume)):
+            path = (*role.pod_path, "volumes", position, volume_type(volume))
             fix = f"give it a folder with --mount {mount_name(volume)}=DIR"
-            yield Problem(
-                path, f"a local run cannot attach a volume of type {kind}", fix, "not-local"
-            )
+            yield Problem(path, message, fix, "not-local")
+
+
+def _unused_mounts(job: Job, options: RunOptions) -> Iterator[Problem]:
+    """No error, since a project's defaults name the folders of all its jobs."""
+    names = sorted({mount_name(each) for role in job.roles.values() for each in _volumes_of(role)})
+    for name in sorted(options.mounts.keys() - names):
+        close = near_miss(name, names)
+        message = f"--mount {name} has no effect: {job} has no claim or volume of that name"
+        yield Problem(
+            (), message, f"did you mean {close}?" if close else "", "not-local", "warning"
+        )
+
+
+def _volumes_of(role: Role) -> list[Obj]:
+    return role.template["spec"].get("volumes") or []
 
 
 def _gpus(job: Job) -> Iterator[Problem]:
@@ -90,7 +105,6 @@ def _gpus(job: Job) -> Iterator[Problem]:
 
 
 def _mounts_anything(job: Job) -> bool:
-    mounts = (
-        mount for role in job.roles for mount in job.container_of(role).get("volumeMounts") or ()
-    )
+    containers = (c for role in job.roles.values() for c in all_containers(role.template["spec"]))
+    mounts = (mount for container in containers for mount in container.get("volumeMounts") or ())
     return any(mount["mountPath"].rstrip("/") != SHARED_MEMORY for mount in mounts)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from muster.errors import Unavailable
 from muster.frameworks import labels
-from muster.frameworks.job import Job
+from muster.frameworks.run import Run
 from muster.objects import annotations_of
 
 _VERSION = 1
@@ -17,10 +17,10 @@ class RunOptions(NamedTuple):
     """The folder for each claim or volume that `--mount` named."""
 
     @classmethod
-    def of(cls, job: Job) -> Self:
-        fields = json.loads(annotations_of(job.obj)[labels.LOCAL_RUN])
+    def of(cls, run: Run) -> Self:
+        fields = json.loads(annotations_of(run.obj)[labels.LOCAL_RUN])
         if fields.pop("version") != _VERSION:
-            raise Unavailable(f"{job} was started by a newer muster")
+            raise Unavailable(f"{run} was started by a newer muster")
         return cls(**fields)
 
     def encode(self) -> str:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from muster.backends.local.volumes import Mount
@@ -12,6 +13,7 @@ from muster.backends.local.volumes import Mount
 _MOST_ENTRIES = 1000
 
 
+@cache
 def is_available() -> bool:
     return _runs(["--dev-bind", "/", "/"])
 

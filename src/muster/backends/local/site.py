@@ -21,8 +21,8 @@ _TRIES = 1000
 class LocalSite:
     shares_host = True
 
-    def __init__(self, home: Home | None = None) -> None:
-        self._home = home or Home.open()
+    def __init__(self, home: Home) -> None:
+        self._home = home
         self._reservations: dict[str, dict[Replica, socket.socket]] = {}
 
     def address(self, job: Job, replica: Replica, *, qualified: bool = False) -> Address:
@@ -38,11 +38,10 @@ class LocalSite:
     def scratch(self, job: Job, replica: Replica) -> str:
         return str(self._home.pod(job.uid, job.pod_name(replica)))
 
-    def release(self, job: Job | None = None) -> None:
+    def release(self, job: Job) -> None:
         """Give up a job's ports, so that its next gang meets no socket that is still closing."""
-        for uid in [job.uid] if job else list(self._reservations):
-            for twin in self._reservations.pop(uid, {}).values():
-                twin.close()
+        for twin in self._reservations.pop(job.uid, {}).values():
+            twin.close()
 
 
 def _reserve_port() -> socket.socket:

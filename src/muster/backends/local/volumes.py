@@ -1,5 +1,6 @@
 """A pod's volumes, as folders on this machine."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from muster.resources import CONFIG_MAP, SECRET
 
 _SCRATCH = ("emptyDir", "ephemeral")
 _WRITTEN = ("configMap", "secret", "downwardAPI", "projected")
-SUPPORTED = ("persistentVolumeClaim", "hostPath", *_SCRATCH, *_WRITTEN)
+_SUPPORTED = ("persistentVolumeClaim", "hostPath", *_SCRATCH, *_WRITTEN)
 
 
 class Mount(NamedTuple):
@@ -31,6 +32,17 @@ def volume_type(volume: Obj) -> str:
 def mount_name(volume: Obj) -> str:
     """What `--mount` calls the volume."""
     return str(dig(volume, "persistentVolumeClaim", "claimName", default=volume["name"]))
+
+
+def why_unavailable(volume: Obj) -> str | None:
+    """Why the volume needs a `--mount`, if it does."""
+    kind = volume_type(volume)
+    if kind not in _SUPPORTED:
+        return f"a local run cannot attach a volume of type {kind}"
+    if kind == "hostPath" and volume[kind].get("type") != "DirectoryOrCreate":
+        path = volume[kind]["path"]
+        return None if os.path.lexists(path) else f"{path} does not exist on this machine"
+    return None
 
 
 class Volumes:
@@ -78,12 +90,12 @@ class Volumes:
         kind = volume_type(volume)
         if mount_name(volume) in self._chosen:
             return Path(self._chosen[mount_name(volume)])
+        if why := why_unavailable(volume):
+            raise CannotStart(f"{why}: pass --mount {volume['name']}=DIR")
         if kind == "hostPath":
             source = Path(volume[kind]["path"])
             if source.exists():
                 return source
-            if volume[kind].get("type") != "DirectoryOrCreate":
-                raise CannotStart(f"{source} does not exist: pass --mount {volume['name']}=DIR")
         elif kind == "persistentVolumeClaim":
             claims = self._home.claims(namespace_of(self._pod))
             source = _inside(claims, mount_name(volume))
