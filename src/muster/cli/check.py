@@ -8,6 +8,7 @@ from muster.cli.wishes import sourced, wishing
 from muster.client import checking
 from muster.client.submission import Wishes, prepare
 from muster.client.target import Target, Where
+from muster.client.templates import completed
 from muster.diagnosis.findings import Finding
 from muster.diagnosis.wording import counted, listing
 from muster.manifest.document import Document
@@ -26,8 +27,10 @@ def command(where: Where, documents: list[Document], wishes: Wishes, form: str |
     """
 
     async def try_on(target: Target) -> list[Finding]:
-        submissions = prepare(documents, wishes, target.namespace)
-        return [found for each in submissions for found in await checking.check(target, each)]
+        found = []
+        for submission in prepare(documents, wishes, target.namespace):
+            found += await checking.check(target, await completed(target, submission))
+        return found
 
     if click.get_current_context().get_parameter_source("on") is ParameterSource.DEFAULT:
         submissions = prepare(documents, wishes, "default")

@@ -17,6 +17,11 @@ from muster.resources import SECRET
 def read_through(submission: Submission, *, for_cluster: bool = True) -> list[Finding]:
     """What the manifest alone shows."""
     job = submission.job
+    if submission.is_sound and not job:
+        from muster.client import checking_experiments
+
+        found = checking_experiments.read_through(submission, for_cluster=for_cluster)
+        return [*submission.findings, *found]
     problems = review(job, for_cluster=for_cluster) if job and submission.is_sound else []
     return [*submission.findings, *(Finding.of(each, submission.document) for each in problems)]
 
@@ -26,8 +31,8 @@ async def check(target: Target, submission: Submission, *, detach: bool = False)
     found = read_through(submission, for_cluster=not target.is_local)
     if submission.is_sound:
         found += await target.review(submission)
-        if submission.job and not target.is_local:
-            tried = await _try_on_cluster(target, submission, submission.job, detach=detach)
+        if not target.is_local and (job := submission.sample):
+            tried = await _try_on_cluster(target, submission, job, detach=detach)
             found += [finding for finding in tried if not _repeats(finding, found)]
     return in_order(found)
 
@@ -55,10 +60,14 @@ async def _try_on_cluster(
     companions = [document.obj for document in submission.companions]
     if variables := submission.wishes.overrides.secrets:
         keys = dict.fromkeys(variables, "")
-        companions.append(SECRET.new(secret_name(job.name), job.namespace, data=keys))
-    seen = await rehearse(target.backend, job, companions)
-    submitter = "" if detach else own_pod() or ""
-    return judge(job, replace(seen, submitter=submitter), submission.document.where)
+        companions.append(SECRET.new(secret_name(submission.run.name), job.namespace, data=keys))
+    seen = await rehearse(target.backend, job, companions, run=submission.run)
+    seen = replace(seen, submitter="" if detach else own_pod() or "")
+    if submission.job:
+        return judge(job, seen, submission.document.where)
+    from muster.client import checking_experiments
+
+    return checking_experiments.judge(submission, job, seen)
 
 
 def _repeats(tried: Finding, read: list[Finding]) -> bool:

@@ -75,7 +75,7 @@ def operator(job: Job, seen: Rehearsal) -> Iterator[Problem]:
             fix = f"kubectl describe deployment {name_of(stopped)} -n {namespace_of(stopped)}"
         else:
             cause, fix = "no running operator was found", "run `muster install`"
-        message = f"{cause}, so the {job.kind} would be accepted and never start"
+        message = f"{cause}, so it would be accepted and never start"
         yield Problem(("kind",), message, fix, "no-operator", "warning")
     for key in (labels.RESTART, labels.HANG_TIMEOUT):
         if seen.operator in (Operator.KUBEFLOW, Operator.NOT_NEEDED) and key in annotations_of(
