@@ -18,7 +18,7 @@ from muster.errors import InvalidInput, MusterError
 from muster.frameworks.job import Job
 from muster.frameworks.registry import view
 from muster.jobs import planner, restarts
-from muster.jobs.members import Phase, members_of
+from muster.jobs.members import Member, Phase, members_of
 from muster.jobs.plan import Cause, Observed, Plan, Rival, Settings
 from muster.jobs.status import State, Status
 from muster.objects import Obj, dig, name_of, uid_of
@@ -142,8 +142,17 @@ class Controller:
         dossier.logs = known | await logs.last_lines(self._backend, unread)
         timeout = restarts.hang_timeout(job)
         spoke = await logs.last_output(self._backend, members, within=timeout) if timeout else None
-        stall = dossier.refusal.cause if dossier.refusal else None
+        stall = await self._stall(dossier, members)
         return replace(seen, logs=dossier.logs, last_output=spoke, rivals=self._rivals, stall=stall)
+
+    async def _stall(self, dossier: Dossier, members: list[Member]) -> Cause | None:
+        if dossier.refusal:
+            return dossier.refusal.cause
+        cause = await dossier.stalls.cause(self._backend, dossier.job, members)
+        if again := dossier.stalls.look_again:
+            seconds = (again - clock.now()).total_seconds()
+            self._queue.add_after(key_of_job(dossier.job.obj), seconds)
+        return cause
 
     def _plan(self, seen: Observed) -> Plan:
         job, key, now = seen.job, key_of_job(seen.job.obj), clock.now()

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from muster.control.stalls import StallFinder
 from muster.frameworks import labels
 from muster.frameworks.job import Job
 from muster.frameworks.registry import view
@@ -36,6 +37,7 @@ class Dossier:
         self.fatal: Cause | None = None
         self.refusal: Refusal | None = None
         self.logs: dict[str, str] = {}
+        self.stalls = StallFinder()
         self._checked: tuple[object, ...] = ()
 
     def update(self, obj: Obj) -> list[Event]:
