@@ -10,6 +10,13 @@ from muster.client import explaining
 from muster.client.explaining import Explanation
 from muster.client.target import Target, Where
 
+silence = click.option(
+    "--silence",
+    type=DURATION,
+    default=explaining.SILENCE,
+    help="Suspect a hang once no replica has written for this long.  [default: 5m]",
+)
+
 
 class _TakesFiles(click.Command):
     """Lets `--from` take several files, so that a shell's `*` works."""
@@ -31,12 +38,7 @@ class _TakesFiles(click.Command):
     multiple=True,
     help="Read what `kubectl get -o yaml` saved, and logs saved as POD.log.",
 )
-@click.option(
-    "--silence",
-    type=DURATION,
-    default=explaining.SILENCE,
-    help="Suspect a hang once no replica has written for this long.  [default: 5m]",
-)
+@silence
 @output_format
 @located
 def command(

@@ -52,7 +52,13 @@ async def why(target: Target, run: Run, *, silence: timedelta = SILENCE) -> Expl
     from muster.control.gathering.gather import Means, gather
     from muster.diagnosis.runtime.explain import explain, summarise
 
-    assert isinstance(run, Job)
+    if not isinstance(run, Job):
+        from muster.client import explaining_experiments
+        from muster.tuning.experiment import Experiment
+        from muster.tuning.trial import Trial
+
+        assert isinstance(run, Experiment | Trial)
+        return await explaining_experiments.why(target, run, silence)
     means = Means(local=target.is_local, archive=target.archive(run), silence=silence)
     facts = await gather(target.backend, run, means)
     return Explanation(summarise(facts), explain(facts))

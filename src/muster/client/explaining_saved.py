@@ -10,6 +10,8 @@ from muster.client.explaining import Explanation
 from muster.client.loading import STDIN, load
 from muster.control.gathering.logs import HEAD_BYTES
 from muster.control.logs import TAIL_BYTES, TAIL_LINES
+from muster.diagnosis.experiments import explain as of_searches
+from muster.diagnosis.experiments.saved import saved_search
 from muster.diagnosis.runtime.explain import explain, summarise
 from muster.diagnosis.runtime.facts import Log
 from muster.diagnosis.runtime.lone_pod import LonePod
@@ -18,6 +20,7 @@ from muster.diagnosis.wording import listing
 from muster.errors import InvalidInput
 from muster.frameworks.job import Job
 from muster.objects import name_of
+from muster.tuning.experiment import Experiment
 
 _LOG_SUFFIXES = (".log", ".txt")
 _LARGEST_FILE = 128 * 2**20
@@ -29,12 +32,16 @@ def why_from_files(paths: Sequence[str], reference: str | None) -> Explanation:
     logs = {Path(path).stem: _read_log(Path(path)) for path in paths if path not in manifests}
     objects = [document.obj for document in load(manifests, max_bytes=_LARGEST_FILE)]
     try:
+        now = _saved_at(manifests)
+        for obj in filter(Experiment.recognises, objects):
+            if reference in (None, name_of(obj), f"experiment/{name_of(obj)}"):
+                search = saved_search(Experiment(obj), objects, logs, now)
+                return Explanation(of_searches.summarise(search), of_searches.explain(search))
         found = subjects(objects)
         pods = {job.pod_name(replica) for job in found for replica in job.replicas}
         if strays := logs.keys() - pods - set(map(name_of, objects)) if found else None:
             fix = "name each log after its pod: kubectl logs POD > POD.log"
             raise InvalidInput(f"no saved pod is named {listing(sorted(strays))}\n  fix: {fix}")
-        now = _saved_at(manifests)
         every = [saved_facts(job, objects, logs, now) for job in _choose(found, reference)]
         findings = dict.fromkeys(finding for facts in every for finding in explain(facts))
         return Explanation(listing(map(summarise, every)), list(findings))

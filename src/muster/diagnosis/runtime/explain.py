@@ -8,6 +8,7 @@ from muster.diagnosis.runtime import creation, endings, gpus, hangs, scheduling,
 from muster.diagnosis.runtime.causes import causes, out_of_step
 from muster.diagnosis.runtime.deaths import Death, deaths_of
 from muster.diagnosis.runtime.facts import Facts
+from muster.diagnosis.runtime.foreseen import with_manifest
 from muster.diagnosis.runtime.quoting import who
 from muster.jobs.plan import Cause
 from muster.jobs.status import State
@@ -18,13 +19,14 @@ _STATES = {"Created": "is starting", "Succeeded": "has succeeded", "Failed": "ha
 
 def explain(facts: Facts) -> list[Finding]:
     """Nothing, for a healthy run."""
-    findings = _findings(facts, deaths_of(facts))
+    findings = list(with_manifest(facts, _findings(facts, deaths_of(facts))))
     if facts.status.state == State.FAILED:
         if outside := endings.ended_from_outside(facts):
             # What held the job up is the cause, and the deadline only the occasion.
             findings.insert(len(list(obstacles(facts))), outside)
         elif not any(finding.severity == "error" for finding in findings):
             findings.insert(0, endings.no_known_cause(facts))
+    findings.sort(key=lambda finding: finding.severity == "note")
     return [*findings, *not_checked({**facts.cluster.unread, **facts.unread})]
 
 
@@ -87,7 +89,7 @@ def _findings(facts: Facts, deaths: Sequence[Death]) -> list[Finding]:
         if finding.code not in (each.code for each in trouble)
     ]
     lesser = sorted([*trouble, *waste], key=lambda finding: _GRAVITY.index(finding.severity))
-    return sorted([*blocking, *lesser], key=lambda finding: finding.severity == "note")
+    return [*blocking, *lesser]
 
 
 def _any_trouble(findings: Sequence[Finding]) -> bool:
