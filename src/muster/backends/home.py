@@ -20,7 +20,10 @@ class Home:
     @classmethod
     def open(cls) -> Self:
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-        root = Path(os.environ.get("MUSTER_HOME") or f"{state}/muster").expanduser().absolute()
+        try:
+            root = Path(os.environ.get("MUSTER_HOME") or f"{state}/muster").expanduser().absolute()
+        except RuntimeError:  # as in a pod that runs as a user with no entry in /etc/passwd
+            raise Unavailable("this user has no home folder\n  fix: set MUSTER_HOME") from None
         marker = root / "format"
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -42,6 +45,14 @@ class Home:
 
     def claims(self, namespace: str) -> Path:
         return self.root / "claims" / namespace
+
+    def workspace(self, name: str) -> Path:
+        return self.root / "workspaces" / name
+
+    def scratch(self, name: str) -> Path:
+        """For what only saves work, and may be deleted at any time."""
+        (self.root / "cache").mkdir(exist_ok=True)
+        return self.root / "cache" / name
 
     def pod(self, job_uid: str, pod_name: str) -> Path:
         """A local pod's volumes and sockets, for as long as it runs."""

@@ -9,8 +9,8 @@ import click
 from muster.errors import InvalidInput
 from muster.manifest.spelling import near_miss
 
-# A kubeconfig can name a program to run, so a project that was merely cloned may not choose one.
-_NEVER_FROM_A_FILE = ("kubeconfig",)
+# A project that was merely cloned may neither lose data, nor name a program to run.
+_NEVER_FROM_A_FILE = ("force", "kubeconfig")
 # There `image` and `namespace` are the operator's own, and not a job's.
 _ABOUT_THE_CLUSTER = ("install", "uninstall", "operator")
 
@@ -24,6 +24,8 @@ def read(group: click.Group, ctx: click.Context) -> dict[str, Any]:
     own = _options(group, ctx, [ctx.invoked_subcommand or ""])
     if ctx.invoked_subcommand in _ABOUT_THE_CLUSTER:
         own = {key: option for key, option in own.items() if key == "context"}
+    elif ctx.invoked_subcommand == "fetch":
+        del own["output"]  # the run remembers where its outputs go
     values = {}
     for key, value in _table(path, text).items():
         place = f"{path}:{_line_of(key, text)}: tool.muster.{key}"
@@ -87,9 +89,11 @@ def _value(option: click.Option, value: Any, ctx: click.Context, place: str, fol
     words = [_text(each) for each in (value if isinstance(value, list) else [value])]
     if option.name == "code":
         words = [str(folder / Path(word).expanduser()) for word in words]
-    elif option.name == "mounts":
-        pairs = (word.partition("=") for word in words)
-        words = [f"{key}{equals}{folder / Path(path).expanduser()}" for key, equals, path in pairs]
+    elif option.name in ("mounts", "inputs", "outputs"):
+        words = [
+            f"{key}{equals}{path if '://' in path else folder / Path(path).expanduser()}"
+            for key, equals, path in (word.partition("=") for word in words)
+        ]
     typed = words if option.multiple else words[0]
     try:
         option.type_cast_value(ctx, typed)

@@ -20,6 +20,7 @@ _MODULES = {
     "resume": "resume",
     "scale": "scale",
     "rerun": "rerun",
+    "fetch": "fetch",
     "delete": "delete",
     "render": "render",
     "trials": "trials",

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from muster.cli import values
 from muster.cli.options import DURATION, Parsed, output_format, run_loop, stacked
 from muster.cli.output import as_list, emit, say
+from muster.client import values
 from muster.errors import InvalidInput
 from muster.installation import bundle
 from muster.installation.installer import NEEDS_IMAGE, connected

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from datetime import timedelta
 
 import click
 
@@ -29,11 +30,13 @@ class JobView:
         *,
         one_of_many: bool,
         expected: re.Pattern[str] | None,
+        silence: timedelta,
     ) -> None:
         self.tracker = JobTracker(target, job)
         self.has_seen_expected = False
         self._screen = screen
         self._expected = expected
+        self._silence = silence
         label = f"{job.name}/" if one_of_many else ""
         self._logs = LogView(screen, job, label=label, on_progress=self._redraw)
         self._state = ""
@@ -41,7 +44,9 @@ class JobView:
     async def follow(self) -> None:
         tracker, say = self.tracker, self._screen.say
         tracker.on_change += [self._tell_news, self._redraw]
-        stalls = watch_for_stalls(tracker, lambda finding: say(findings.describe(finding)))
+        stalls = watch_for_stalls(
+            tracker, lambda finding: say(findings.describe(finding)), silence=self._silence
+        )
         try:
             async with in_background(stalls):
                 await Follower(tracker, self._read, warn=say).run()

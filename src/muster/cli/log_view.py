@@ -7,7 +7,7 @@ import click
 
 from muster.backends.archive import LogName
 from muster.cli.screen import Screen
-from muster.client.lines import Lines
+from muster.client.lines import Lines, whole_lines
 from muster.client.logs import Log
 from muster.frameworks.job import Job
 
@@ -46,11 +46,9 @@ class LogView:
         lines, prefix = Lines(colour=self._screen.colour), self._prefix(name)
         if name.container in self._mains:
             self._open[name.replica] = lines
-        async for chunk in log:
-            if chunk:
-                await self._write(prefix, lines.feed(chunk))
-                self._on_progress()
-        await self._write(prefix, lines.feed(b""))
+        async for text in whole_lines(log, lines):
+            await self._write(prefix, text)
+            self._on_progress()
 
     def _prefix(self, name: LogName) -> str:
         is_main = name.container in self._mains

@@ -1,19 +1,19 @@
+from contextlib import suppress
+
 import click
 
 from muster.backends.archive import LogName
 from muster.cli.log_view import LogView
 from muster.cli.options import output_format, targeted
-from muster.cli.output import emit
+from muster.cli.output import emit, say
 from muster.cli.screen import Screen
-from muster.client.lines import Lines
-from muster.client.logs import Follower, Log, logs_so_far
-from muster.client.lookup import find_job
-from muster.client.replicas import matcher
+from muster.client.lines import whole_lines
+from muster.client.logs import Log, Selection, read_logs
+from muster.client.lookup import find_job, find_run_or_trial
 from muster.client.target import Target
-from muster.client.tracking import JobTracker, current_members
-from muster.errors import NotFound
-from muster.jobs.status import Status
+from muster.frameworks.job import Job
 from muster.objects import Obj
+from muster.tuning.experiment import Experiment
 
 _COUNT = click.IntRange(min=0)
 
@@ -42,44 +42,25 @@ async def command(
     """Print the output of a job's replicas."""
     if follow and form:
         raise click.UsageError("-o prints one document, so not with --follow")
-    job = await find_job(target, reference)
-    logs = await logs_so_far(target, job, tail=tail)
-    matches = matcher(job, replica, {name.replica for name in logs})
-    latest = {name.replica: name.attempt for name in logs}
+    plain = not (form or replica) and attempt is None and tail is None
+    job = await (find_run_or_trial if plain else find_job)(target, reference)
+    if not isinstance(job, Job):
+        from muster.cli.experiment_view import show_log
 
-    def is_wanted(name: LogName) -> bool:
-        if attempt is None:
-            return matches(name.replica) and name.attempt >= latest.get(name.replica, 0)
-        return matches(name.replica) and name.attempt == attempt
-
-    chosen = {name: log for name, log in logs.items() if is_wanted(name)}
-    if attempt is not None and not chosen and not follow:
-        kept = ", ".join(map(str, sorted({name.attempt for name in logs}))) or "none"
-        raise NotFound(f"{job} has no log of attempt {attempt}\n  attempts with logs: {kept}")
-    if form:
-        emit({"logs": [await _entry(name, log) for name, log in chosen.items()]}, form)
+        await show_log(target, Experiment(job.obj), follow=follow)
         return
-
+    selection = Selection(replica, attempt, tail)
+    if form:
+        emit({"logs": await _entries(target, job, selection)}, form)
+        return
     async with Screen.open() as screen:
-        is_one = replica is not None and sum(matches(each.name) for each in job.replicas) <= 1
-        view = LogView(screen, job, label=None if is_one else "")
+        view = LogView(screen, job, label=None if selection.is_one_replica(job) else "")
 
         async def read(name: LogName, log: Log) -> None:
             await view.read(name, _while_read(log, screen))
 
-        follow = follow and not Status(job).finished
-        live = {member.uid for member in await current_members(target, job)} if follow else ()
-        try:
-            for name, log in chosen.items():
-                if name.pod_uid not in live:
-                    await read(name, log)
-            if follow:
-                tracker = JobTracker(target, job)
-                await Follower(tracker, read, warn=screen.say, wanted=is_wanted, tail=tail).run()
-            elif not chosen:
-                screen.say(f"{job} has no logs to show ({Status(job).state})")
-        except _ReaderLeft:
-            pass
+        with suppress(_ReaderLeft):
+            await read_logs(target, job, selection, read, follow=follow, warn=screen.say)
 
 
 async def _while_read(log: Log, screen: Screen) -> Log:
@@ -89,12 +70,15 @@ async def _while_read(log: Log, screen: Screen) -> Log:
             raise _ReaderLeft
 
 
-async def _entry(name: LogName, log: Log) -> Obj:
-    lines = Lines()
-    text = "".join([lines.feed(chunk) async for chunk in log if chunk]) + lines.feed(b"")
-    return {
-        "replica": name.replica,
-        "attempt": name.attempt,
-        "container": name.container,
-        "text": text,
-    }
+async def _entries(target: Target, job: Job, selection: Selection) -> list[Obj]:
+    entries = []
+
+    async def read(name: LogName, log: Log) -> None:
+        text = "".join([text async for text in whole_lines(log)])
+        replica, attempt, container, _ = name
+        entries.append(
+            {"replica": replica, "attempt": attempt, "container": container, "text": text}
+        )
+
+    await read_logs(target, job, selection, read, follow=False, warn=say)
+    return entries

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from muster.cli import values
 from muster.cli.options import DURATION, Parsed
+from muster.client import values
 from muster.frameworks.registry import KINDS
 from muster.operator.options import EXPERIMENT, LeaseName, Options
 from muster.times import parse_duration

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from muster.cli import values
+from muster.client import values
 from muster.client.target import Target, Where, connect
 from muster.times import parse_duration
 
@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     """An option's type, from a function that raises ValueError with a message for the user."""
 
     def __init__(self, parse: Callable[[str], object], name: str) -> None:

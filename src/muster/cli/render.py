@@ -4,6 +4,7 @@ from muster.cli import findings
 from muster.cli.options import TakesCommand, located, output_format
 from muster.cli.output import as_list, emit, one_or_list, say
 from muster.cli.wishes import sourced, wishing
+from muster.client import shipping
 from muster.client.submission import Submission, Wishes, prepare
 from muster.client.target import Where
 from muster.errors import InvalidInput
@@ -31,6 +32,8 @@ def command(
         say(findings.describe(finding))
     if not all(submission.is_sound for submission in submissions):
         return InvalidInput.exit_code
+    if manifest and any(shipping.cargo_of(each).flags for each in submissions):
+        raise InvalidInput("a manifest cannot hold code or data\n  fix: give those flags to `run`")
     if manifest:
         emit(one_or_list([_manifest(each) for each in submissions]), form or "yaml")
     else:
@@ -45,6 +48,7 @@ def _manifest(submission: Submission) -> Obj:
 
 def _objects(submission: Submission) -> list[Obj]:
     """For an Experiment: the job of a typical trial, and what that becomes."""
+    submission = shipping.preview(submission) if submission.job else submission
     if not (job := submission.sample):
         raise InvalidInput(f"{submission.run} has trials of a kind that muster cannot render")
     objects = children.render(job, Settings(site=ClusterSite()))

@@ -6,26 +6,30 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import timedelta
-from functools import partial, wraps
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli import INTERRUPTED, findings, values
+from muster.cli import INTERRUPTED
 from muster.cli.ending import best_parameters, describe_ending, exit_code
 from muster.cli.job_view import JobView
 from muster.cli.options import DURATION, Parsed, T, output_format, reference, stacked, was_typed
 from muster.cli.output import emit, one_or_list
+from muster.cli.reporting import Reporter
 from muster.cli.screen import Screen
-from muster.client import actions, checking, submitting
+from muster.cli.why import silence
+from muster.client import deleting, values
+from muster.client.starting import Manner, Refused, start
 from muster.client.submission import Submission
 from muster.client.target import Target
-from muster.client.templates import completed
-from muster.client.tracking import in_background
-from muster.errors import Forbidden, InvalidInput, TimedOut
+from muster.client.tracking import Tracker, in_background
+from muster.errors import InvalidInput, NotFound, TimedOut
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
+from muster.objects import annotations_of
 from muster.times import format_duration
+from muster.transfer.shipment import FETCHED, has_outputs
 from muster.tuning.experiment import Experiment
 
 if TYPE_CHECKING:
@@ -36,9 +40,11 @@ if TYPE_CHECKING:
 class Conduct:
     detach: bool
     replace: bool
+    force: bool
     remove: bool
     timeout: timedelta | None
     expected: re.Pattern[str] | None
+    silence: timedelta
     no_check: bool
     create_namespace: bool
     form: str | None
@@ -47,6 +53,7 @@ class Conduct:
 _OPTIONS = [
     click.option("-d", "--detach", is_flag=True, help="Print the name, and leave it running."),
     click.option("--replace", is_flag=True, help="First delete any run of this name."),
+    click.option("--force", is_flag=True, help="Replace it even if it has unfetched outputs."),
     click.option("--rm", "remove", is_flag=True, help="Delete it afterwards, however it ends."),
     click.option("--timeout", type=DURATION, help="Give up after this long, with exit code 124."),
     click.option(
@@ -55,6 +62,7 @@ _OPTIONS = [
         type=Parsed(values.pattern, "REGEX"),
         help="Fail unless a line of some replica's log matches.",
     ),
+    silence,
     click.option("--no-check", is_flag=True, help="Submit it whatever `muster check` would say."),
     click.option("--create-namespace", is_flag=True, help="Create the namespace if it is missing."),
     output_format,
@@ -91,6 +99,7 @@ class _Session:
         self._target = target
         self._conduct = conduct
         self._screen = screen
+        self._reporter = Reporter(screen)
         self._started: list[Run] = []
         self._views: list[JobView | ExperimentView] = []
         self._following: asyncio.Task[None] | None = None
@@ -105,13 +114,14 @@ class _Session:
         limit = None if conduct.detach else conduct.timeout
         try:
             async with asyncio.timeout(None if limit is None else limit.total_seconds()):
-                if not await self._start(submissions):
-                    return InvalidInput.exit_code
+                await self._start(submissions)
                 if conduct.detach:
                     return await self._leave()
                 self._following = asyncio.create_task(self._follow())
                 await asyncio.shield(self._following)
             return await self._conclude()
+        except Refused as refusal:
+            return refusal.exit_code
         except TimeoutError:
             assert limit is not None
             await self._give_up("TimedOut", f"the timeout of {format_duration(limit)} passed")
@@ -121,53 +131,24 @@ class _Session:
             return INTERRUPTED
         finally:
             if conduct.remove and not conduct.detach:
-                await asyncio.gather(*map(self._remove, self._started))
+                await asyncio.gather(*map(self._remove, self.runs))
 
-    async def _start(self, submissions: Sequence[Submission]) -> bool:
-        """Nothing is deleted or started until every submission has passed."""
-        target, conduct, say = self._target, self._conduct, self._screen.say
+    async def _start(self, submissions: Sequence[Submission]) -> None:
+        conduct = self._conduct
         if conduct.expected and not all(isinstance(each.run, Job) for each in submissions):
             raise InvalidInput("--expect-log does not apply to an Experiment, which reads metrics")
-        submissions = [await completed(target, each) for each in submissions]
-        if conduct.create_namespace and all(each.is_sound for each in submissions):
-            for namespace in {each.run.namespace for each in submissions}:
-                await submitting.create_namespace(target, namespace)
-        examine = (
-            checking.admit if conduct.no_check else partial(checking.check, detach=conduct.detach)
+        manner = Manner(
+            detach=conduct.detach,
+            replace=conduct.replace,
+            force=conduct.force,
+            check=not conduct.no_check,
+            create_namespace=conduct.create_namespace,
         )
-        found = [finding for each in submissions for finding in await examine(target, each)]
-        for finding in dict.fromkeys(found):
-            say(findings.describe(finding))
-        if any((each.code, each.severity) == ("forbidden", "error") for each in found):
-            raise Forbidden("nothing was submitted")
-        if findings.has_error(found):
-            return False
-        in_the_way = [
-            old
-            for each in submissions
-            for old in await submitting.namesakes(target, each.run, replace=conduct.replace)
-        ]
-        await submitting.make_room(target, in_the_way, say)
-        for submission in submissions:
-            # Cut off half way, it could leave a run that --rm does not know of.
-            creating = asyncio.create_task(self._submit(submission))
-            try:
-                await asyncio.shield(creating)
-            finally:
-                await creating
-        return True
+        await start(self._target, submissions, manner, self._reporter, self._note_start)
 
-    async def _submit(self, submission: Submission) -> None:
-        target, told = self._target, set[str]()
-
-        def note(text: str) -> None:
-            if text not in told:
-                told.add(text)
-                self._screen.say(f"{click.style('note:', fg='blue', bold=True)} {text}")
-
-        run = await submitting.submit(target, submission, detach=self._conduct.detach, note=note)
+    def _note_start(self, run: Run) -> None:
         self._started.append(run)
-        place = "on this machine" if target.is_local else f"in namespace {run.namespace}"
+        place = "on this machine" if self._target.is_local else f"in namespace {run.namespace}"
         self._screen.say(f"Started {run} {place}")
 
     async def _leave(self) -> int:
@@ -185,8 +166,14 @@ class _Session:
 
     def _view_of(self, run: Run) -> "JobView | ExperimentView":
         if isinstance(run, Job):
-            many, expected = len(self._started) > 1, self._conduct.expected
-            return JobView(self._target, run, self._screen, one_of_many=many, expected=expected)
+            return JobView(
+                self._target,
+                run,
+                self._screen,
+                one_of_many=len(self._started) > 1,
+                expected=self._conduct.expected,
+                silence=self._conduct.silence,
+            )
         from muster.cli.experiment_view import ExperimentView
 
         return ExperimentView(self._target, Experiment(run.obj), self._screen)
@@ -195,6 +182,7 @@ class _Session:
         codes, expected = [], self._conduct.expected
         for view in self._views:
             run = view.tracker.run
+            await self._fetch(view.tracker)
             self._screen.say(await describe_ending(self._target, run))
             if best := best_parameters(run):
                 await self._screen.write(best)
@@ -223,14 +211,28 @@ class _Session:
             with suppress(asyncio.CancelledError):
                 await asyncio.shield(following or asyncio.sleep(0))
                 break
-        for run in () if self._conduct.remove else self.runs:
-            if isinstance(run, Experiment):
+        for view in self._views:
+            await self._fetch(view.tracker)
+            if isinstance(run := view.tracker.run, Experiment) and not self._conduct.remove:
                 self._screen.say(await describe_ending(target, run))
 
+    async def _fetch(self, tracker: Tracker[Any]) -> None:
+        if has_outputs(tracker.run) and not tracker.deleted:
+            from muster.client.fetching import fetch
+
+            await fetch(self._target, tracker.run, {}, self._reporter)
+
     async def _remove(self, run: Run) -> None:
-        await actions.delete(self._target, run)
+        """What a job that is cut short has saved so far is fetched first."""
+        if has_outputs(run) and FETCHED not in annotations_of(run.obj):
+            with suppress(NotFound):
+                await self._fetch(Tracker(self._target, run))
+        await deleting.delete(self._target, run, self._reporter)
         self._screen.say(f"Deleted {run}")
 
     def _say_how_to_return(self, run: Run) -> None:
         name = reference(run.name, run.namespace)
-        self._screen.say(f"  follow it:  muster logs -f {name}\n  end it:     muster delete {name}")
+        self._screen.say(f"  follow it:  muster logs -f {name}")
+        if has_outputs(run):
+            self._screen.say(f"  outputs:    muster fetch {name}")
+        self._screen.say(f"  end it:     muster delete {name}")

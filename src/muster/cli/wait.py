@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import click
 
-from muster.cli.ending import describe_ending, exit_code
+from muster.cli.ending import best_parameters, describe_ending, exit_code
 from muster.cli.options import DURATION, output_format, targeted
-from muster.cli.output import emit, say
+from muster.cli.output import emit, say, show
 from muster.client import actions
 from muster.client.lookup import find_run
 from muster.client.target import Target
@@ -37,4 +37,6 @@ async def command(
     say(await describe_ending(target, run))
     if form:
         emit(run.obj, form)
+    elif best := best_parameters(run):
+        show(best.removesuffix("\n"))
     return exit_code(run)

@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
-from muster.cli import values
 from muster.cli.options import Parsed, T, stacked, was_typed
+from muster.client import values
 from muster.client.loading import load
 from muster.client.submission import Wishes
 from muster.frameworks.registry import KINDS, kinds_called
 from muster.jobs.overrides import Overrides, starter
 from muster.manifest.document import Document
+from muster.transfer.request import ACCESS_MODES, Transfers, store_location
 
 _COUNT = click.IntRange(min=1)
 _PAIR = Parsed(values.pair, "NAME=VALUE")
@@ -43,13 +44,31 @@ _OPTIONS = [
         "--secret secrets", Parsed(values.secret, "VAR"), "Pass a variable of yours as a secret."
     ),
     _repeatable(
-        "--mount mounts", Parsed(values.mount, "CLAIM=DIR"), "The folder for a claim, locally."
+        "--mount mounts", Parsed(values.mount, "CLAIM=DIR"), "Where a claim is on this machine."
     ),
     _option(
         "--code",
         click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-        "The working directory of a local run.  [default: this one]",
+        "The working directory. It is sent to a cluster, without what git ignores.",
     ),
+    _repeatable("--pip packages", str, "Install a package first.", metavar="PACKAGE"),
+    _repeatable(
+        "--input inputs",
+        Parsed(values.source, "NAME=SOURCE"),
+        "A file, folder, pvc:// or s3:// address, found at $MUSTER_INPUT_NAME.",
+    ),
+    _repeatable(
+        "--output outputs",
+        Parsed(values.output, "NAME=DEST"),
+        "Where to put what the job saves in $MUSTER_OUTPUT_NAME.",
+    ),
+    _option("--checkpoints", bool, "Keep a volume for $MUSTER_CHECKPOINT_DIR.", is_flag=True),
+    _option("--store", Parsed(store_location, "URL"), "Move data through this s3:// bucket."),
+    _option("--volume-claim", str, "Keep data on this claim, and make none.", metavar="NAME"),
+    _option("--volume-size", _QUANTITY, "Of the claim that is made.  [default: to fit]"),
+    _option("--storage-class", str, "Of the claim that is made.", metavar="NAME"),
+    _option("--access-mode", click.Choice(ACCESS_MODES), "Of the claim that is made."),
+    _option("--helper-image", str, "An image with python3, if the job's has none."),
     _repeatable("--pull-secret pull_secrets", str, "A Secret to pull images with.", metavar="NAME"),
     _option("--service-account", str, "The account that the pods run as.", metavar="NAME"),
     _option("--queue", str, "The Kueue queue to wait in.", metavar="NAME"),
@@ -71,12 +90,16 @@ def wishing(function: Callable[..., T]) -> Callable[..., T]:
         changes = {field.name: options.pop(field.name) for field in fields(Overrides)}
         for mapping in ("variables", "node_selector"):
             changes[mapping] = dict(changes[mapping])
+        moves = {name: options.pop(name) for name in vars(Transfers()) if name in options}
+        for mapping in ("inputs", "outputs"):
+            moves[mapping] = dict(moves[mapping])
         wishes = Wishes(
             name=options.pop("name"),
             namespace=options["namespace"],
             overrides=Overrides(**changes),
             code=options.pop("code"),
             mounts=dict(options.pop("mounts")),
+            transfers=Transfers(**moves),
         )
         return function(wishes=wishes, **options)
 

@@ -22,12 +22,16 @@ _OPERATOR_PATIENCE_SECONDS = 60
 
 
 async def wait(target: Target, run: R) -> R:
+    return await see_out(Tracker(target, run))
+
+
+async def see_out(tracker: Tracker[R]) -> R:
     """The run once it has finished."""
-    async with Tracker(target, run).watching() as tracker:
+    async with tracker.watching():
         await tracker.until(tracker.is_over)
-        await target.settled(run)
+        await tracker.target.settled(tracker.run)
     if not Status(tracker.run).finished:
-        raise NotFound(f"{run} was deleted before it finished")
+        raise NotFound(f"{tracker.run} was deleted before it finished")
     return tracker.run
 
 

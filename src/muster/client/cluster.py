@@ -47,14 +47,11 @@ class ClusterTarget(Target):
             yield cls(backend, where.namespace)
 
     async def review(self, submission: Submission) -> list[Finding]:
-        job, wishes, problems = submission.job, submission.wishes, []
+        job, wishes, problems = submission.sample, submission.wishes, []
         if job and any(job.container_of(role).get("image") == UNSET_IMAGE for role in job.roles):
             message = "a cluster needs an image to run the command in"
             problems.append(Problem((), message, "pass --image", "invalid-pod-spec"))
-        if wishes.code:
-            fix = "put the code in the image or on a claim"
-            problems.append(Problem((), "--code is supported for local runs only", fix))
-        if wishes.mounts:
+        if wishes.mounts and not (wishes.transfers.inputs or wishes.transfers.volume_claim):
             message = "--mount has no effect on a cluster, where the claim itself is mounted"
             problems.append(Problem((), message, "", "not-local", "note"))
         return [Finding.of(problem, submission.document) for problem in problems]

@@ -1,5 +1,6 @@
 """The ConfigMaps, Secrets and claims that are given in the same files as a run."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from muster.backends.interface import Backend
@@ -57,7 +58,7 @@ class Companions:
             self._created.append(await self._backend.create(obj))
         except AlreadyExists:
             if obj["kind"] != CLAIM.kind:
-                found = await self._read(obj)
+                found = await _read(self._backend, obj)
                 patch = patch_between(_content(found), _content(obj))
                 patch["metadata"] = {"annotations": {**annotations_of(obj)}}
                 await self._backend.patch(found, patch)
@@ -68,28 +69,33 @@ class Companions:
         for obj in self._created:
             await self._backend.delete(obj)
 
+    def include(self, claim: Obj) -> None:
+        """A claim that muster made, and that goes with the runs that use it."""
+        self._shared.append(claim)
+
     async def hand_to(self, run: Run) -> None:
-        """Let them go when the last run that uses them does. A claim holds data, so it stays."""
+        """Let them go when the last run that uses them does. The user's claims stay."""
         reference = owner_reference(run.obj, controller=False)
-        for obj in (*self._created, *self._shared):
-            if obj["kind"] != CLAIM.kind:
-                with suppress(NotFound):
-                    await self._add_owner(obj, reference)
+        for obj in (*(obj for obj in self._created if obj["kind"] != CLAIM.kind), *self._shared):
+            with suppress(NotFound):
+                await edit_owners(self._backend, obj, lambda owners: [*owners, reference])
 
-    async def _add_owner(self, obj: Obj, reference: Obj) -> None:
-        while True:
-            metadata = {
-                "resourceVersion": obj["metadata"]["resourceVersion"],
-                "ownerReferences": [*owners_of(obj), reference],
-            }
-            try:
-                await self._backend.patch(obj, {"metadata": metadata})
-                return
-            except Conflict:
-                obj = await self._read(obj)
 
-    async def _read(self, obj: Obj) -> Obj:
-        return await self._backend.get(Resource.of(obj), namespace_of(obj), name_of(obj))
+async def edit_owners(backend: Backend, obj: Obj, edit: Callable[[list[Obj]], list[Obj]]) -> None:
+    while True:
+        metadata = {
+            "resourceVersion": obj["metadata"]["resourceVersion"],
+            "ownerReferences": edit(owners_of(obj)),
+        }
+        try:
+            await backend.patch(obj, {"metadata": metadata})
+            return
+        except Conflict:
+            obj = await _read(backend, obj)
+
+
+async def _read(backend: Backend, obj: Obj) -> Obj:
+    return await backend.get(Resource.of(obj), namespace_of(obj), name_of(obj))
 
 
 def _content(obj: Obj) -> Obj:

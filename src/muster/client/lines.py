@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import AsyncIterator
 
 LONGEST_LINE = 64 * 1024
 
@@ -49,6 +50,15 @@ class Lines:
         if "\r" in whole:
             whole = "\n".join(map(_last_drawn, whole.split("\n")))
         return printable(whole, colour=self._colour)
+
+
+async def whole_lines(log: AsyncIterator[bytes], lines: Lines | None = None) -> AsyncIterator[str]:
+    """The lines that each chunk completes, which may be none."""
+    lines = lines or Lines()
+    async for chunk in log:
+        if chunk:
+            yield lines.feed(chunk)
+    yield lines.feed(b"")
 
 
 def _last_drawn(line: str) -> str:

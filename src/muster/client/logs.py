@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, nullcontext, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from muster.backends import clock
 from muster.backends.archive import LogName, chunks, seek_tail
+from muster.client.replicas import matcher
 from muster.client.target import Target
 from muster.client.tracking import JobTracker, current_members, in_background
 from muster.errors import MusterError, NotFound
@@ -22,6 +23,52 @@ Log = AsyncIterator[bytes]
 Reader = Callable[[LogName, Log], Coroutine[Any, Any, None]]
 
 _QUIET_SECONDS = 1
+
+
+class Selection(NamedTuple):
+    replica: str | None = None
+    attempt: int | None = None
+    """None is each replica's latest, and any that follow it."""
+    tail: int | None = None
+
+    def is_one_replica(self, job: Job) -> bool:
+        sizes = {role.name.lower(): role.size for role in job.roles.values()}
+        return self.replica is not None and sizes.get(self.replica.lower(), 1) == 1
+
+
+async def read_logs(
+    target: Target,
+    job: Job,
+    selection: Selection,
+    read: Reader,
+    *,
+    follow: bool,
+    warn: Callable[[str], None],
+) -> None:
+    """Hand each log to `read`: those that are over one by one, then the live ones together."""
+    replica, attempt, tail = selection
+    logs = await logs_so_far(target, job, tail=tail)
+    matches = matcher(job, replica, {name.replica for name in logs})
+    latest = {name.replica: name.attempt for name in logs}
+
+    def is_wanted(name: LogName) -> bool:
+        if attempt is None:
+            return matches(name.replica) and name.attempt >= latest.get(name.replica, 0)
+        return matches(name.replica) and name.attempt == attempt
+
+    chosen = [*filter(is_wanted, logs)]
+    follow = follow and not Status(job).finished
+    if not (chosen or follow):
+        if attempt is not None:
+            kept = ", ".join(map(str, sorted({name.attempt for name in logs}))) or "none"
+            raise NotFound(f"{job} has no log of attempt {attempt}\n  attempts with logs: {kept}")
+        warn(f"{job} has no logs to show ({Status(job).state})")
+    live = {member.uid for member in await current_members(target, job)} if follow else ()
+    for name in chosen:
+        if name.pod_uid not in live:
+            await read(name, logs[name])
+    if follow:
+        await Follower(JobTracker(target, job), read, warn=warn, wanted=is_wanted, tail=tail).run()
 
 
 async def logs_so_far(target: Target, job: Job, *, tail: int | None) -> dict[LogName, Log]:

@@ -12,7 +12,7 @@ from muster.errors import Forbidden, InvalidInput, NotFound, NotServed, Unavaila
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
 from muster.manifest.spelling import near_miss
-from muster.objects import Obj, owners_of, uid_of
+from muster.objects import Labels, Obj, owners_of, uid_of
 from muster.resources import Resource
 
 
@@ -21,9 +21,13 @@ class _Found(NamedTuple):
     refusals: dict[type[Run], Unavailable]
 
 
-async def list_runs(target: Target, namespace: str | None) -> list[Run]:
+async def list_runs(
+    target: Target, namespace: str | None, labels: Labels | None = None
+) -> list[Run]:
     """Oldest first. Kinds that the cluster lacks, or hides from this user, are left out."""
-    found = await _across(RUN_KINDS, lambda resource: target.backend.find(resource, namespace))
+    found = await _across(
+        RUN_KINDS, lambda kind: target.backend.find(kind, namespace, labels=labels)
+    )
     if not found.runs:
         _raise_if_blind(RUN_KINDS, found)
     runs = [run for run in found.runs if not is_trial_job(run)]

@@ -11,45 +11,70 @@ from muster.client.submission import Wishes, unique_name
 from muster.client.target import Target
 from muster.errors import Forbidden, InvalidInput, NotFound
 from muster.frameworks.job import Job
-from muster.frameworks.registry import kind_of, view
 from muster.frameworks.run import Run
 from muster.jobs.overrides import secret_name
 from muster.jobs.references import references
 from muster.manifest.document import Document
 from muster.objects import dig, is_owned_by, labels_of
 from muster.resources import CONFIG_MAP, SECRET
-from muster.tuning.experiment import Experiment
+from muster.transfer.cargo import Cargo
+from muster.transfer.request import Transfers
+from muster.transfer.shipment import Order, Shipment
+from muster.transfer.wiring import job_within, unwire
 from muster.tuning.labels import EXPERIMENT
 
 _LONGEST_STEM = 34
+_MERGED = ("inputs", "outputs", "packages")
 
 
 async def again(
     target: Target, run: Run, wishes: Wishes, *, in_its_place: bool
 ) -> tuple[list[Document], Wishes]:
-    job, stem = _job_in(run), run.name[:_LONGEST_STEM].rstrip("-")
+    obj = deepcopy(run.obj)
+    unwire(obj)
+    job, stem = job_within(obj), run.name[:_LONGEST_STEM].rstrip("-")
     name = wishes.name or (run.name if in_its_place else unique_name(f"{stem}-"))
     secrets = list(dict.fromkeys([*_secret_variables(run, job), *wishes.overrides.secrets]))
     if unset := [variable for variable in secrets if variable not in os.environ]:
         raise InvalidInput(f"{run} ran with --secret {unset[0]}\n  fix: export {unset[0]} again")
     overrides = replace(wishes.overrides, secrets=secrets)
     wishes = replace(wishes, name=name, namespace=run.namespace, overrides=overrides)
+    wishes = _with_earlier_transfers(target, run, wishes)
     if target.is_local:
         before = RunOptions.of(run)
         code = wishes.code or Path(before.directory)
         wishes = replace(wishes, code=code, mounts={**before.mounts, **wishes.mounts})
-    obj = deepcopy(run.obj)
     if isinstance(run, Job):
         dig(obj, *run.policy_path, default={}).pop("suspend", None)
     return [Document(obj, str(run)), *await _companions(target, run, job)], wishes
 
 
-def _job_in(run: Run) -> Job | None:
-    """The job itself, or an Experiment's template for its jobs."""
-    if not isinstance(run, Experiment):
-        return view(run.obj)
-    template = run.template.get("trialSpec", {})
-    return view(template) if kind_of(template) else None
+def _with_earlier_transfers(target: Target, run: Run, wishes: Wishes) -> Wishes:
+    """Code and data are read again from where they came from, so a fix is picked up."""
+    if not (shipment := Shipment.of(run.obj)):
+        return wishes
+    archive = target.archive(run)
+    order = (archive and Order.load(archive.folder)) or Order(Transfers(), None, {})
+    before, given = order.transfers, wishes.transfers
+    transfers = replace(
+        before,
+        **{name: value for name, value in vars(given).items() if value and name not in _MERGED},
+        inputs={**before.inputs, **given.inputs},
+        outputs={**before.outputs, **given.outputs},
+        packages=[*dict.fromkeys([*before.packages, *given.packages])],
+        workspace_of=shipment.encode(),
+    )
+    code = wishes.code or (Path(order.code) if order.code else None)
+    mounts = {**order.mounts, **wishes.mounts}
+    cargo = Cargo(transfers, code, mounts)
+    for flag in set(shipment.sent) - set(cargo.flags):
+        raise InvalidInput(
+            f"{run} was sent from another machine, with {flag}\n  fix: give that again here"
+        )
+    for source in (code, *cargo.inputs.values()):
+        if isinstance(source, Path) and not source.exists():
+            raise InvalidInput(f"{run} ran with {source}, which is gone\n  fix: give another")
+    return replace(wishes, transfers=transfers, code=code, mounts=mounts)
 
 
 def _own_secret(run: Run) -> str:

@@ -18,6 +18,8 @@ from muster.manifest.document import Document
 from muster.manifest.problems import Problem
 from muster.manifest.saved import as_submitted
 from muster.objects import Obj, dig
+from muster.transfer.request import Transfers
+from muster.transfer.wiring import unwire
 from muster.tuning.experiment import Experiment
 from muster.tuning.labels import EXPERIMENT, TRIAL
 
@@ -32,6 +34,7 @@ class Wishes:
     overrides: Overrides = field(default_factory=Overrides)
     code: Path | None = None
     mounts: Mapping[str, str] = field(default_factory=dict)
+    transfers: Transfers = field(default_factory=Transfers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +121,7 @@ def with_name(obj: Obj, wishes: Wishes, namespace: str, *, prefix: str) -> Obj:
 
 def _without_past(saved: Obj) -> Obj:
     obj = as_submitted(saved)
+    unwire(obj)
     if isinstance(annotations := dig(obj, "metadata", "annotations"), dict):
         for key in _OF_AN_EARLIER_RUN:
             annotations.pop(key, None)

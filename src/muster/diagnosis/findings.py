@@ -18,6 +18,12 @@ class Finding:
     """Lines quoted from logs, events and statuses."""
     fix: str = ""
 
+    def __str__(self) -> str:
+        headline = ": ".join(filter(None, (self.severity, self.where, self.message)))
+        lines = [f"{headline} [{self.code}]", *(f"  | {line}" for line in self.evidence)]
+        fix = "  fix: " + self.fix.replace("\n", "\n       ")
+        return "\n".join([*lines, fix] if self.fix else lines)
+
     @classmethod
     def of(cls, problem: Problem, document: Document) -> Self:
         return cls(

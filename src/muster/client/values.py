@@ -1,4 +1,4 @@
-"""The kinds of value that options take."""
+"""The values that options take, read from text. Each raises ValueError for the user to read."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from muster.manifest.quantities import parse_quantity
 from muster.objects import Obj
+from muster.transfer.request import named_location
 
 _VARIABLE = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -43,6 +44,16 @@ def mount(text: str) -> tuple[str, str]:
     if not path.is_dir():
         raise ValueError(f"{folder} is not a folder")
     return claim, str(path.resolve())
+
+
+def source(text: str) -> tuple[str, str]:
+    name, place = pair(text)
+    return name, named_location(name, place, is_input=True)
+
+
+def output(text: str) -> tuple[str, str]:
+    name, place = pair(text)
+    return name, named_location(name, place, is_input=False)
 
 
 def toleration(text: str) -> Obj:

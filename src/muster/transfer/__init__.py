@@ -1,0 +1,1 @@
+"""Code and data in, models out."""

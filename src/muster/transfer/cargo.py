@@ -1,0 +1,205 @@
+"""What goes with one run, and where its processes will find each part of it."""
+
+import base64
+from functools import cached_property
+from pathlib import Path
+
+from muster.errors import InvalidInput
+from muster.objects import Obj
+from muster.resources import CONFIG_MAP
+from muster.transfer.request import (
+    InBucket,
+    Location,
+    OnClaim,
+    Transfers,
+    locate,
+    refuse_clashes,
+    variable,
+)
+from muster.transfer.shipment import FUNCTION, Shipment
+from muster.transfer.wiring import CHECKPOINT_VARIABLE, KIT_VARIABLE, Attachment, Wiring
+
+CODE = ".code"
+"""The name of the input that holds a project too large to go in the kit."""
+
+# A ConfigMap holds 1 MiB.
+_ROOM = 900_000
+
+
+class Cargo:
+    def __init__(self, transfers: Transfers, code: Path | None, mounts: dict[str, str]) -> None:
+        refuse_clashes(transfers)
+        self.transfers = transfers
+        self.code = code
+        self.mounts = mounts
+        self.inputs = {name: locate(text) for name, text in transfers.inputs.items()}
+        self.outputs = {name: locate(text) for name, text in transfers.outputs.items()}
+        self.lone_files = {
+            name: source.name
+            for name, source in self.inputs.items()
+            if isinstance(source, Path) and source.is_file()
+        }
+        """The inputs that are one file. For a bucket that is known only once it has been asked."""
+
+    @property
+    def is_empty(self) -> bool:
+        wanted = self.transfers
+        return not (self.inputs or self.outputs or wanted.packages or wanted.call)
+
+    @property
+    def to_fetch(self) -> list[str]:
+        return [name for name, place in self.outputs.items() if not isinstance(place, OnClaim)]
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        named = {"--code": self.code, "--pip": self.transfers.packages}
+        return (
+            *(flag for flag, given in named.items() if given),
+            *(f"--input {name}" for name in self.inputs),
+            *(f"--output {name}" for name in self.outputs),
+            *([FUNCTION] if self.transfers.call else []),
+        )
+
+    @cached_property
+    def kit(self) -> bytes:
+        from muster.transfer import packing
+
+        return packing.job_kit(self.transfers.call)
+
+    # On this machine
+
+    def local_wiring(self, shipment: Shipment, root: Path, claims: Path, *, own: bool) -> Wiring:
+        """`own` is whether the run has the workspace's checkpoints to itself, as trials do not."""
+
+        def folder(place: Location, staged: str) -> Path:
+            if isinstance(place, OnClaim):
+                return Path(self.mounts.get(place.claim, claims / place.claim), place.path)
+            return root / staged
+
+        found = {CHECKPOINT_VARIABLE: root / "checkpoint"} if own else {}
+        for name, source in self.inputs.items():
+            inner = f"{shipment.input(name)}/{self.lone_files.get(name, '')}"
+            place = source if isinstance(source, Path) else folder(source, inner)
+            found[variable("input", name)] = place
+        for name, destination in self.outputs.items():
+            found[variable("output", name)] = folder(destination, shipment.output(name))
+        if self.transfers.call:
+            found[KIT_VARIABLE] = root / "runs" / shipment.run
+        packages = root / "runs" / shipment.run / "packages"
+        return Wiring(
+            variables={name: str(path) for name, path in found.items()},
+            search_path=str(packages) if self.transfers.packages else None,
+        )
+
+    # On a cluster
+
+    @cached_property
+    def code_files(self) -> list[str]:
+        from muster.transfer.project import project_files
+
+        if self.code is None or self.transfers.code_files is not None:
+            return list(self.transfers.code_files or ())
+        places = (*self.inputs.values(), *self.outputs.values())
+        try:
+            return project_files(self.code, but=[each for each in places if isinstance(each, Path)])
+        except OSError as error:
+            raise InvalidInput(f"cannot read {error.filename}: {error.strerror}") from None
+
+    @cached_property
+    def code_zip(self) -> bytes | None:
+        """The project, if it is small enough to travel with the job."""
+        from muster.transfer import packing
+
+        if len(self.kit) > _ROOM:
+            raise InvalidInput(
+                f"the function and its arguments come to {len(self.kit):,} bytes, over {_ROOM:,}\n"
+                "  fix: save large values to files, and pass those as inputs"
+            )
+        try:
+            room = _ROOM - len(self.kit)
+            return packing.zip_folder(self.code, self.code_files, most=room) if self.code else None
+        except OSError as error:
+            raise InvalidInput(f"cannot read {error.filename}: {error.strerror}") from None
+
+    @cached_property
+    def to_stage(self) -> dict[str, Path | InBucket]:
+        """What has to be put on the volume before the job starts."""
+        placed = {name: self._on_cluster(source) for name, source in self.inputs.items()}
+        staged = {name: each for name, each in placed.items() if not isinstance(each, OnClaim)}
+        return {**staged, CODE: self.code} if self.code and self.code_zip is None else staged
+
+    @property
+    def needs_volume(self) -> bool:
+        wanted = self.transfers
+        return bool(self.to_stage or self.to_fetch or wanted.checkpoints or wanted.volume_claim)
+
+    def kit_map(self, name: str, namespace: str) -> Obj | None:
+        if not (self.code or self.transfers.packages or self.transfers.call):
+            return None
+        files = {"code.zip": self.code_zip, "kit.zip": self.kit}
+        data = {key: base64.b64encode(each).decode() for key, each in files.items() if each}
+        return CONFIG_MAP.new(f"{name}-muster-kit", namespace, binaryData=data)
+
+    def cluster_wiring(self, shipment: Shipment, kit_map: Obj | None, *, own: bool) -> Wiring:
+        wiring = Wiring()
+
+        def attach(name: str, path: str, claim: str, inner: str, *, read_only: bool) -> None:
+            source = {"persistentVolumeClaim": {"claimName": claim}}
+            if (attachment := Attachment(source, path, inner, read_only)) not in wiring.attachments:
+                wiring.attachments.append(attachment)
+            wiring.variables |= {name: path} if name else {}
+
+        def attach_staged(name: str, path: str, inner: str, *, read_only: bool = False) -> None:
+            inner = f"{shipment.folder}/{inner}"
+            attach(name, path, shipment.claim or "", inner, read_only=read_only)
+
+        if shipment.claim and own:
+            attach_staged(CHECKPOINT_VARIABLE, "/muster/checkpoint", "checkpoint")
+        for name, source in self.inputs.items():
+            told, path = variable("input", name), f"/muster/inputs/{name}"
+            if isinstance(source := self._on_cluster(source), OnClaim):
+                attach(told, f"/muster/claims/{source.claim}", source.claim, "", read_only=True)
+                inner = source.path
+            else:
+                attach_staged(told, path, shipment.input(name), read_only=True)
+                inner = self.lone_files.get(name, "")
+            wiring.variables[told] = f"{wiring.variables[told]}/{inner}".rstrip("/")
+        for name, place in self.outputs.items():
+            told, path = variable("output", name), f"/muster/outputs/{name}"
+            if isinstance(place, OnClaim):
+                attach(told, path, *place, read_only=False)
+            else:
+                attach_staged(told, path, shipment.output(name))
+        if kit_map:
+            from muster.transfer.kit.setup import STAGED_CODE
+
+            self._add_kit(wiring, kit_map)
+            if CODE in self.to_stage:
+                attach_staged("", STAGED_CODE, shipment.input(CODE), read_only=True)
+        return wiring
+
+    def _add_kit(self, wiring: Wiring, kit_map: Obj) -> None:
+        from muster.transfer.kit import setup
+
+        wanted = self.transfers
+        source = {"configMap": {"name": kit_map["metadata"]["name"]}}
+        wiring.attachments.append(Attachment(source, setup.KIT, read_only=True))
+        if wanted.call:
+            wiring.variables[KIT_VARIABLE] = setup.KIT
+        if self.code:
+            wiring.attachments.append(Attachment({"emptyDir": {}}, setup.CODE))
+            wiring.working_dir = setup.CODE
+        if wanted.packages:
+            wiring.attachments.append(Attachment({"emptyDir": {}}, setup.PACKAGES))
+            wiring.search_path = setup.PACKAGES
+        else:  # packages have to be installed by the Python that will import them
+            wiring.setup_image = wanted.helper_image
+        if self.code or wanted.packages:
+            wiring.setup = ["python3", f"{setup.KIT}/kit.zip", "setup", *wanted.packages]
+
+    def _on_cluster(self, source: Location) -> Location:
+        """What lies on a claim that this machine has mounted is there already."""
+        for claim, folder in self.mounts.items():
+            if isinstance(source, Path) and source.is_relative_to(folder):
+                return OnClaim(claim, "/".join(source.relative_to(folder).parts))
+        return source

@@ -1,0 +1,115 @@
+"""One end of a transfer. The client runs it in its own process, or in a pod beside the volume.
+
+It is given signed addresses for single pieces, and never the keys to a store.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+import ssl
+import time
+import urllib.error
+import urllib.request
+from http.client import HTTPException
+from typing import Any
+from urllib.parse import urlsplit
+
+from .index import Changed, Index, TransferError
+from .sink import Sink
+from .source import Source
+
+_TRIES = 5
+_SILENCE_SECONDS = 60
+
+
+class Mover:
+    _source: Source
+    _sink: Sink
+    _opener: urllib.request.OpenerDirector | None = None
+
+    # Sending
+
+    def offer(
+        self, path: str, only: list[str] | None = None, memory: str | None = None
+    ) -> dict[str, Any]:
+        self._source = Source(path, only, memory)
+        return self._source.index.encode()
+
+    def read(self, position: int) -> bytes:
+        return self._source.read(position)
+
+    def upload(self, position: int, url: str) -> None:
+        headers = {"Content-Type": "application/octet-stream"}
+        self._request(urllib.request.Request(url, self.read(position), headers, method="PUT"))
+
+    # Receiving
+
+    def expect(
+        self,
+        index: dict[str, Any],
+        destination: str,
+        draft: str,
+        earlier: str | None = None,
+        receipts: str | None = None,
+    ) -> list[int]:
+        self._sink = Sink(Index.decode(index), destination, draft, earlier, receipts)
+        return self._sink.missing()
+
+    def write(self, position: int, data: bytes) -> None:
+        self._sink.write(position, data)
+
+    def download(self, position: int, url: str, headers: dict[str, str]) -> None:
+        self.write(position, self._request(urllib.request.Request(url, headers=headers)))
+
+    def finish(self) -> None:
+        self._sink.finish()
+
+    # Keeping house
+
+    def make(self, folders: list[str]) -> None:
+        for folder in folders:
+            if not os.path.isdir(folder):
+                os.makedirs(folder)
+                os.chmod(folder, 0o777)  # the job may run as somebody else
+
+    def find(self, folder: str, pattern: str, older_than: float = 0) -> list[str]:
+        """The newest first."""
+        paths = glob.glob(os.path.join(glob.escape(folder), pattern))
+        old = (p for p in paths if not older_than or os.path.getmtime(p) < time.time() - older_than)
+        return sorted(old, key=os.path.getmtime, reverse=True)
+
+    def remove(self, folders: list[str]) -> None:
+        for folder in folders:
+            if os.path.isdir(folder):
+                shutil.rmtree(folder)
+
+    def _request(self, request: urllib.request.Request) -> bytes:
+        if self._opener is None:
+            trust = ssl.create_default_context(cafile=os.environ.get("AWS_CA_BUNDLE"))
+            self._opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=trust))
+        # An error names only the host: the rest of a signed address is as good as a key.
+        host, problem = urlsplit(request.full_url).netloc, ""
+        for attempt in range(_TRIES):
+            time.sleep(0.1 * (2**attempt - 1))
+            try:
+                with self._opener.open(request, timeout=_SILENCE_SECONDS) as response:
+                    return bytes(response.read())
+            except urllib.error.HTTPError as error:
+                problem = f"it answered {error.code} {error.reason}"
+                if request.data is None and error.code in (404, 412):
+                    raise Changed(f"an object on {host} changed while it was being read") from None
+                if error.code < 500 and error.code not in (408, 429):
+                    break
+            except (OSError, HTTPException) as error:
+                problem = str(getattr(error, "reason", error))
+        raise TransferError(f"cannot use the store at {host}: {problem}")
+
+
+def perform(mover: Mover, call: str, arguments: dict[str, Any]) -> Any:
+    try:
+        return getattr(mover, call)(**arguments)
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        raise TransferError(f"{subject}{error.strerror or error}") from None

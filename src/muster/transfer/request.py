@@ -1,0 +1,95 @@
+"""What the user wants moved with a run."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from muster.errors import InvalidInput
+
+ACCESS_MODES = ("ReadWriteMany", "ReadWriteOnce")
+
+_URL = re.compile(r"([a-z][a-z0-9+]*)://([^/]*)/?(.*)", re.DOTALL)
+
+
+class OnClaim(NamedTuple):
+    claim: str
+    path: str
+
+
+class InBucket(NamedTuple):
+    bucket: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}".rstrip("/")
+
+
+Location = Path | OnClaim | InBucket
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfers:
+    packages: Sequence[str] = ()
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    checkpoints: bool = False
+    """Whether to keep a volume for checkpoints even if nothing else needs one."""
+    store: str | None = None
+    volume_claim: str | None = None
+    volume_size: str | None = None
+    storage_class: str | None = None
+    access_mode: str | None = None
+    helper_image: str | None = None
+    call: Mapping[str, bytes] = field(default_factory=dict)
+    """The files that carry a function."""
+    code_files: Sequence[str] | None = None
+    """Of the code folder. None is all that git would not ignore."""
+    workspace_of: str | None = None
+    """The encoded shipment of an earlier run, whose checkpoints this one carries on from."""
+
+
+def locate(text: str) -> Location:
+    """Raises ValueError, with a message for the user."""
+    if not (url := _URL.fullmatch(text)):
+        if not text:
+            raise ValueError("the path is empty")
+        return Path(text).expanduser().resolve()
+    scheme, host, path = url[1], url[2], url[3].strip("/")
+    if scheme not in ("s3", "pvc"):
+        raise ValueError(f"{scheme}:// is not supported: use a path, pvc://CLAIM/PATH or s3://")
+    if not re.fullmatch(r"[\w.-]+", host) or ".." in PurePosixPath(path).parts:
+        # Not repeated, because what stands before an `@` would be a key.
+        raise ValueError(f"write the address like {scheme}://NAME/PATH, with no keys and no '..'")
+    return OnClaim(host, path) if scheme == "pvc" else InBucket(host, path)
+
+
+def named_location(name: str, text: str, *, is_input: bool) -> str:
+    """The location in a form that means the same from any folder. Raises ValueError."""
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,40}", name, re.ASCII):
+        raise ValueError(f"{name!r} cannot name a variable: use letters, digits, '_' and '-'")
+    location = locate(text)
+    if not isinstance(location, Path):
+        return text
+    if is_input and not (location.is_dir() or location.is_file()):
+        raise ValueError(f"there is no file or folder {text}")
+    if not is_input and location.exists() and not location.is_dir():
+        raise ValueError(f"{text} is a file, and an output is a folder")
+    return str(location)
+
+
+def store_location(text: str) -> str:
+    if not isinstance(locate(text), InBucket):
+        raise ValueError("write the store like s3://BUCKET/PREFIX")
+    return text
+
+
+def variable(direction: str, name: str) -> str:
+    return f"MUSTER_{direction}_{name}".upper().replace("-", "_")
+
+
+def refuse_clashes(transfers: Transfers) -> None:
+    for direction, names in (("input", transfers.inputs), ("output", transfers.outputs)):
+        if len({variable(direction, name) for name in names}) < len(names):
+            raise InvalidInput(f"two {direction}s would set one variable\n  fix: rename one")
