@@ -1,7 +1,51 @@
-"""Distributed training from Kubeflow manifests, on a laptop or on Kubernetes.
+"""Distributed training and hyperparameter search, on a laptop or on Kubernetes.
 
-The public interface is the `muster` command. The modules of this package are private.
+The public interface is the `muster` command, the names listed here, and `muster.compat`.
+Every other module is private.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from muster.api.client import Client
+    from muster.api.handles import Job, RunFailed, Search, Trial
+    from muster.api.options import Options
+    from muster.api.space import choice, integers, loguniform, uniform
+    from muster.diagnosis.findings import Finding
+    from muster.errors import InvalidInput, MusterError, NotFound, TimedOut, Unavailable
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "Client",
+    "Finding",
+    "InvalidInput",
+    "Job",
+    "MusterError",
+    "NotFound",
+    "Options",
+    "RunFailed",
+    "Search",
+    "TimedOut",
+    "Trial",
+    "Unavailable",
+    "__version__",
+    "choice",
+    "integers",
+    "loguniform",
+    "uniform",
+]
+
+# Imported on first use, because the command needs none of them.
+_HOMES = ("errors", "diagnosis.findings", "api.space", "api.options", "api.handles", "api.client")
+
+
+def __getattr__(name: str) -> object:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f"muster.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'muster' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

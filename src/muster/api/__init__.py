@@ -1,0 +1,1 @@
+"""The Python interface: a blocking, typed layer over the client."""

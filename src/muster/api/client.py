@@ -1,0 +1,225 @@
+"""The way in to the Python interface."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self, Unpack
+
+from muster.api import functions, space
+from muster.api.connection import Connection
+from muster.api.functions import Function
+from muster.api.handles import Job, Search
+from muster.api.manifests import as_document, plain
+from muster.api.options import Options, add_extras, has_extras, manner_of, wishes_of
+from muster.api.printer import Printer
+from muster.api.space import Dimension, Value
+from muster.client import lookup
+from muster.client.loading import load
+from muster.client.starting import Refused, start
+from muster.client.submission import Submission, Wishes, prepare
+from muster.client.target import Target, Where
+from muster.client.tracking import R
+from muster.errors import InvalidInput
+from muster.frameworks import job as jobs
+from muster.frameworks.registry import KINDS, kinds_called
+from muster.frameworks.run import Run
+from muster.jobs.overrides import starter
+from muster.manifest.document import Document
+from muster.objects import merge_patch
+from muster.transfer.wiring import job_within
+from muster.tuning.experiment import Experiment
+
+
+class Client:
+    """Runs jobs and searches on this machine, or with `on="k8s"` on a cluster.
+
+    What it starts outlives this process, and the `muster` command sees it too.
+    """
+
+    def __init__(
+        self,
+        on: Literal["local", "k8s"] | None = None,
+        *,
+        namespace: str | None = None,
+        context: str | None = None,
+        kubeconfig: str | os.PathLike[str] | None = None,
+    ) -> None:
+        place = on or os.environ.get("MUSTER_ON") or "local"
+        if place not in ("local", "k8s"):
+            raise InvalidInput(f"{place!r} is not a place to run\n  fix: use local or k8s")
+        if place == "local" and (context or kubeconfig):
+            raise InvalidInput('context and kubeconfig choose a cluster\n  fix: add on="k8s"')
+        self._where = Where(place, namespace, context, kubeconfig and os.fspath(kubeconfig))
+        self._connection = Connection(self._where)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the connection. Runs carry on."""
+        self._connection.close()
+
+    def submit(
+        self,
+        what: Function | str | os.PathLike[str] | Mapping[str, Any] | object | None = None,
+        *,
+        args: Mapping[str, object] | None = None,
+        command: Sequence[str] | None = None,
+        kind: str | None = None,
+        **options: Unpack[Options],
+    ) -> Job:
+        """Start a function with `args`, a `command`, or a manifest: a path, a dict or a model."""
+        wishes = wishes_of(options, self._where.namespace)
+        if args is not None and not callable(what):
+            raise InvalidInput("args are for a function\n  fix: put them in the command")
+        if isinstance(command, str):
+            raise InvalidInput("command is a list of words\n  fix: use shlex.split")
+        if callable(what):
+            if command:
+                raise InvalidInput("give a function or a command, not both")
+            wishes = functions.carrying(wishes, what, args or {}, local=self._is_local)
+            obj = functions.starter_for(_kind(kind), wishes, local=self._is_local, words=[])
+            documents = [Document(obj, "")]
+        elif what is None:
+            if not command:
+                raise InvalidInput("give a function, a manifest, or a command")
+            documents = [Document(starter(_kind(kind), [*map(str, command)]), "")]
+        elif kind:
+            raise InvalidInput("a manifest says its own kind\n  fix: leave out kind")
+        else:
+            documents = _documents(what)
+            wishes = replace(wishes, overrides=replace(wishes.overrides, entrypoint=command or ()))
+        return Job(self._connection, self._start(documents, wishes, options, jobs.Job))
+
+    def tune(
+        self,
+        what: Function | str | os.PathLike[str] | Mapping[str, Any] | object,
+        *,
+        space: Mapping[str, Dimension | Sequence[Value]] | None = None,
+        maximize: str | None = None,
+        minimize: str | None = None,
+        trials: int | None = None,
+        parallel: int | None = None,
+        algorithm: str | None = None,
+        early_stopping: str | None = None,
+        goal: float | None = None,
+        seed: int | None = None,
+        args: Mapping[str, object] | None = None,
+        kind: str | None = None,
+        **options: Unpack[Options],
+    ) -> Search:
+        """Search a function's `space` of arguments, or start an Experiment from its manifest.
+
+        The function returns the objective's value or a dict of metrics, or prints `name=value`.
+        The other arguments override a manifest too.
+        """
+        wishes = wishes_of(options, self._where.namespace)
+        if maximize and minimize:
+            raise InvalidInput("give maximize or minimize, not both")
+        objective = maximize or minimize
+        direction = objective and ("maximize" if maximize else "minimize")
+        settings = None if seed is None else [{"name": "random_state", "value": str(seed)}]
+        spec = {
+            "objective": {"type": direction, "objectiveMetricName": objective, "goal": goal},
+            "algorithm": {"algorithmName": algorithm, "algorithmSettings": settings},
+            "earlyStopping": early_stopping and {"algorithmName": early_stopping},
+            "maxTrialCount": trials,
+            "parallelTrialCount": parallel,
+        }
+        if callable(what):
+            if not (space and objective):
+                raise InvalidInput("to tune a function, give space, and maximize or minimize")
+            obj, wishes = self._search_over(what, space, objective, args or {}, kind, wishes)
+            documents = [Document(obj, "")]
+        elif space or args or kind:
+            raise InvalidInput("space, args and kind are for a function, not a manifest")
+        else:
+            documents = _documents(what)
+        documents = [
+            each.with_obj(merge_patch(each.obj, {"spec": plain(spec)}))
+            if each.obj["kind"] == Experiment.resource.kind
+            else each
+            for each in documents
+        ]
+        return Search(self._connection, self._start(documents, wishes, options, Experiment))
+
+    def get(self, name: str) -> Job | Search:
+        """The run of this name, or of `KIND/NAME`."""
+        return self._handle(self._connection.run(lambda target: lookup.find_run(target, name)))
+
+    def runs(self) -> list[Job | Search]:
+        """Oldest first."""
+        found = self._connection.run(lambda target: lookup.list_runs(target, target.scope))
+        return [*map(self._handle, found)]
+
+    @property
+    def _is_local(self) -> bool:
+        return self._where.on == "local"
+
+    def _handle(self, run: Run) -> Job | Search:
+        if isinstance(run, jobs.Job):
+            return Job(self._connection, run)
+        return Search(self._connection, Experiment(run.obj))
+
+    def _search_over(
+        self,
+        function: Function,
+        dimensions: Mapping[str, Dimension | Sequence[Value]],
+        objective: str,
+        arguments: Mapping[str, object],
+        kind: str | None,
+        wishes: Wishes,
+    ) -> tuple[dict[str, Any], Wishes]:
+        words = [f"{name}=${{trialParameters.{name}}}" for name in dimensions]
+        job = functions.starter_for(_kind(kind), wishes, local=self._is_local, words=words)
+        obj = space.searching(dimensions, _kind(kind)(job), objective)
+        readers, local = space.readers_of(obj), self._is_local
+        return obj, functions.carrying(
+            wishes, function, arguments, local=local, readers=readers, objective=objective
+        )
+
+    def _start(
+        self, documents: list[Document], wishes: Wishes, options: Options, wanted: type[R]
+    ) -> R:
+        async def work(target: Target) -> Run:
+            submission = _one(prepare(documents, wishes, target.namespace), wanted)
+            job = job_within(submission.run.obj)
+            if job and submission.is_sound and has_extras(options):
+                add_extras(job, options)
+                again = [submission.document, *submission.companions]
+                [submission] = prepare(again, wishes, target.namespace)
+            started: list[Run] = []
+            try:
+                await start(target, [submission], manner_of(options), Printer(), started.append)
+            except Refused as refusal:
+                raise InvalidInput("\n".join(map(str, refusal.findings))) from None
+            return started[0]
+
+        run = self._connection.run(work)
+        assert isinstance(run, wanted)
+        return run
+
+
+def _kind(word: str | None) -> type[jobs.Job]:
+    for kind in kinds_called(word or KINDS[0].framework):
+        return kind
+    known = ", ".join(dict.fromkeys(kind.framework for kind in KINDS))
+    raise InvalidInput(f"{word} is not a kind of job\n  fix: use one of {known}")
+
+
+def _documents(what: object) -> list[Document]:
+    if isinstance(what, str | os.PathLike):
+        return load([os.fspath(what)])
+    return [*map(as_document, what if isinstance(what, list) else [what])]
+
+
+def _one(submissions: Sequence[Submission], wanted: type[Run]) -> Submission:
+    if len(submissions) > 1:
+        raise InvalidInput(f"the manifest holds {len(submissions)} runs\n  fix: submit each alone")
+    if not isinstance(run := submissions[0].run, wanted):
+        method = "tune" if isinstance(run, Experiment) else "submit"
+        raise InvalidInput(f"the manifest is of kind {run.kind}\n  fix: use Client.{method}")
+    return submissions[0]
