@@ -1,0 +1,135 @@
+"""How long `muster why` takes on a large failed job, and how much of its logs it reads.
+
+    python benchmarks/why.py [--pods 256] [--megabytes 1]
+    tools/with-cluster python benchmarks/why.py --on k8s
+
+Every rank writes a long log. The last one then dies of its own error, and the others of losing it.
+On a cluster, the floor is `kubectl logs` fetching the last 40 lines of the same pods.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from _measure import MUSTER, median_seconds, report, run, target, workbench
+
+from muster.client.explaining import SILENCE
+from muster.client.lookup import find_job
+from muster.client.target import Where, connect
+from muster.control.gathering.gather import Means, gather
+from muster.frameworks.registry import view
+from muster.frameworks.site import ClusterSite
+from muster.installation.definitions import definitions
+from muster.jobs.children import make_pod
+from muster.jobs.plan import Settings
+
+RANK = """
+yes "step=1000 loss=0.1234 and a long remark, such as training scripts like to add" | head -c {size}
+echo; {meet}
+echo 'Traceback (most recent call last):'; echo '  File "train.py", line 9, in <module>'
+[ $RANK = {last} ] && echo 'KeyError: label' || echo 'RuntimeError: Connection closed by peer'
+exit 1
+"""
+# The first failure ends a local job, so its ranks wait for each other.
+MEET = "touch up.$RANK; while set -- up.*; [ $# -lt {pods} ]; do sleep 2; done"
+
+
+def manifest(pods: int, size: int, image: str, *, local: bool) -> dict:
+    script = RANK.format(size=size, last=pods - 1, meet=MEET.format(pods=pods) if local else ":")
+    main = {"name": "pytorch", "image": image, "command": ["sh", "-c", script]}
+    role = {"restartPolicy": "Never", "template": {"spec": {"containers": [main]}}}
+    roles = {"Master": {**role, "replicas": 1}, "Worker": {**role, "replicas": pods - 1}}
+    spec = {"pytorchReplicaSpecs": roles}
+    return {
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "PyTorchJob",
+        "metadata": {"name": "big"},
+        "spec": spec,
+    }
+
+
+@contextmanager
+def failed_locally(folder: Path, pods: int, size: int) -> Iterator[Where]:
+    (folder / "job.json").write_text(json.dumps(manifest(pods, size, "unused", local=True)))
+    run(MUSTER, "run", "--detach", "job.json", cwd=folder)
+    try:
+        subprocess.run([MUSTER, "wait", "big"], capture_output=True)
+        yield Where()
+    finally:
+        run(MUSTER, "delete", "big")
+
+
+@contextmanager
+def failed_on_cluster(folder: Path, pods: int, size: int) -> Iterator[Where]:
+    """With no operator to stop them, the pods can take turns on a cluster too small for all."""
+    os.environ["KUBECONFIG"] = os.environ["MUSTER_TEST_KUBECONFIG"]
+    namespace = f"bench-{secrets.token_hex(4)}"
+
+    def send(*verb: str, items: list[dict]) -> str:
+        (folder / "list.json").write_text(
+            json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        )
+        return run("kubectl", *verb, "-n", namespace, "-f", folder / "list.json", "-o", "json")
+
+    run("kubectl", "create", "namespace", namespace)
+    try:
+        send("apply", "--server-side", "--force-conflicts", items=definitions())
+        run("kubectl", "wait", "--for=condition=Established", "crd/pytorchjobs.kubeflow.org")
+        run("kubectl", "wait", "--for=create", "serviceaccount/default", "-n", namespace)
+        image = os.environ["MUSTER_TEST_IMAGE"]
+        job = view(json.loads(send("create", items=[manifest(pods, size, image, local=False)])))
+        settings = Settings(site=ClusterSite())
+        send("create", items=[make_pod(job, replica, settings) for replica in job.replicas])
+        unfinished = ["get", "pods", "--field-selector=status.phase!=Failed", "-o", "name"]
+        while run("kubectl", *unfinished, "-n", namespace):
+            time.sleep(2)
+        yield Where("k8s", namespace)
+    finally:
+        run("kubectl", "delete", "namespace", namespace, "--wait=false")
+
+
+async def bytes_read(where: Where) -> int:
+    async with connect(where) as place:
+        job = await find_job(place, "big")
+        facts = await gather(place.backend, job, Means(local=place.is_local, silence=SILENCE))
+    return sum(len(part) for log in facts.logs.values() for part in log)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--on", choices=["local", "k8s"], default="local")
+    parser.add_argument("--pods", type=int, default=256)
+    parser.add_argument("--megabytes", type=float, default=1, help="of log, for each pod")
+    options = parser.parse_args()
+    pods, size = options.pods, int(options.megabytes * 1e6)
+    failed = failed_locally if options.on == "local" else failed_on_cluster
+
+    with workbench() as folder, failed(folder, pods, size) as where:
+        flags = ["--on", where.on, *(["-n", where.namespace] if where.namespace else [])]
+        contenders = {
+            "muster get": lambda: run(MUSTER, "get", "big", *flags),
+            "muster why": lambda: run(MUSTER, "why", "big", *flags),
+        }
+        if where.namespace:
+            tails = ["logs", "-l", "job-name=big", "--tail=40", "-n", where.namespace]
+            contenders = {"kubectl logs": lambda: run("kubectl", *tails), **contenders}
+        cause = json.loads(run(MUSTER, "why", "big", *flags, "-o", "json"))["findings"][0]
+        if cause["where"] != f"pod/big-worker-{pods - 2}":
+            sys.exit(f"it blamed the wrong rank: {cause}")
+        seconds = median_seconds(contenders)
+        report(f"A failed job of {pods} pods, {where.on}", seconds)
+        target("seconds for muster why", seconds["muster why"], at_most=5)
+        sizes = {"written": pods * size / 1e6, "read": asyncio.run(bytes_read(where)) / 1e6}
+        report("Its logs", sizes, unit="MB")
+
+
+if __name__ == "__main__":
+    main()
