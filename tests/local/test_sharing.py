@@ -10,7 +10,7 @@ from muster.backends.local import site
 from muster.errors import Unavailable
 from muster.frameworks.registry import view
 from tests.support.command import Muster
-from tests.support.manifests import tf_job
+from tests.support.manifests import batch_job, tf_job
 from tests.support.ranks import lines, python
 
 DEVICES = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b,GPU-c"}
@@ -81,6 +81,20 @@ def test_a_gang_waits_for_all_its_gpus_and_holds_none_meanwhile(local, ending):
     else:
         local(ending, "holder")
     assert waiter.finish().stdout.count("sees") == 2
+
+
+def test_replicas_that_take_turns_pass_their_gpus_on(local):
+    source = """
+        index = os.environ["JOB_COMPLETION_INDEX"]
+        print(os.environ["CUDA_VISIBLE_DEVICES"])
+        open(index, "w")
+        wait_for("3" if index == "0" else "0")
+    """
+    spec = {"completions": 4, "parallelism": 2, "completionMode": "Indexed"}
+    path = local.write(batch_job(container={"command": python(source)}, **spec))
+    ran = local("run", path, "--gpus", 1, env=DEVICES)
+    assert [line.split()[-1] for line in lines(ran)] == ["GPU-a", "GPU-b", "GPU-b", "GPU-b"]
+    assert "warning" not in ran.stderr
 
 
 def test_cores_are_divided_among_ranks_unless_the_user_says(local):

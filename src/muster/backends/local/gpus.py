@@ -29,12 +29,12 @@ def machine_gpus() -> list[str]:
 
 
 def demand(job: Job) -> dict[Replica, int]:
-    """The GPUs that each replica asks for."""
+    """The GPUs that each replica asks for, of those that run at once."""
     per_role = {
         name: sum(map(gpus_of, role.template["spec"]["containers"]))
         for name, role in job.roles.items()
     }
-    return {replica: per_role[replica.role] for replica in job.replicas}
+    return {replica: per_role[replica.role] for replica in job.replicas[: job.concurrency]}
 
 
 class Gpus:
@@ -44,18 +44,33 @@ class Gpus:
         self._folder = folder
         self._locks: dict[str, IO[str]] = {}
         self._granted: dict[Replica, list[str]] = {}
+        self._seats: dict[Replica, Replica] = {}
 
     def grant(self, job: Job, replica: Replica) -> list[str] | None:
-        """The replica's devices; None while other runs hold what the whole job needs."""
-        if replica not in self._granted:
+        """The replica's devices; None while others hold what the whole job needs."""
+        seat = self._seat(job, replica)
+        if seat is None:
+            return None
+        if seat not in self._granted:
             wanted = {r: count for r, count in demand(job).items() if r not in self._granted}
             if not self._share_out(wanted):
                 return None
-        return self._granted.get(replica, [])
+        return self._granted.get(seat, [])
+
+    def vacate(self, replica: Replica) -> None:
+        """The run keeps the devices, for a restart or for the next replica in turn."""
+        self._seats.pop(replica, None)
 
     def release(self) -> None:
         self._granted.clear()
         self._unlock(list(self._locks))
+
+    def _seat(self, job: Job, replica: Replica) -> Replica | None:
+        """Where replicas take turns, each uses the devices of one of the first few."""
+        if job.concurrency == len(job.replicas) or not any(demand(job).values()):
+            return replica
+        free = [seat for seat in demand(job) if seat not in self._seats.values()]
+        return self._seats.setdefault(replica, free[0]) if free else self._seats.get(replica)
 
     def _share_out(self, wanted: Mapping[Replica, int]) -> bool:
         count = min(sum(wanted.values()), len(machine_gpus()) - len(self._locks))

@@ -94,9 +94,9 @@ class Launcher:
     def _threads(self, container: Obj) -> int:
         """Left alone, every rank takes every core, and all of them slow down."""
         job = self._job
-        ranks = sum(role.size * job.processes(role.name) for role in job.roles.values())
+        ranks = sum(job.processes(replica.role) for replica in job.replicas[: job.concurrency])
         limit = dig(container, "resources", "limits", "cpu", default=usable_cores())
-        return max(1, min(usable_cores() // ranks, math.ceil(parse_quantity(limit))))
+        return max(1, min(usable_cores() // max(1, ranks), math.ceil(parse_quantity(limit))))
 
     def _shell_safe(self, mount: Mount) -> Mount:
         """A rewritten path may land inside a shell script, where a space or a quote is syntax."""

@@ -13,6 +13,7 @@ from muster.backends.local.pod_run import PodRun
 from muster.backends.local.process import CannotStart
 from muster.frameworks.job import Job
 from muster.frameworks.registry import view
+from muster.frameworks.replicas import Replica
 from muster.jobs.members import Member
 from muster.objects import Obj, is_deleting, uid_of
 from muster.resources import CONFIG_MAP, POD
@@ -83,22 +84,24 @@ class Runner:
         )
 
     async def _see_through(self, run: PodRun) -> None:
-        devices = await self._wait_for_gpus(run)
+        replica = run.member.replica
+        assert replica is not None
+        devices = await self._wait_for_gpus(run, replica)
         if devices is not None:
             await run.run(devices)
+        self._gpus.vacate(replica)
         del self._runs[run.member.uid]
         pod = self._store.with_uid(run.member.uid)
         if pod and (is_deleting(pod) or devices is None):
             self._store.delete(pod, force=True)
 
-    async def _wait_for_gpus(self, run: PodRun) -> list[str] | None:
+    async def _wait_for_gpus(self, run: PodRun, replica: Replica) -> list[str] | None:
         """The pod's devices, or None if it was stopped first."""
-        assert run.member.replica is not None
         reported = False
         with self._store.bell.listen() as rung:
             while not run.stopping:
                 rung.clear()
-                if (devices := self._gpus.grant(self._job, run.member.replica)) is not None:
+                if (devices := self._gpus.grant(self._job, replica)) is not None:
                     return devices
                 if not reported:
                     reported = True
