@@ -90,14 +90,20 @@ async def watch_for_stalls(
         pause = 0 if changed.is_set() else min(2 * pause + _SHORTEST_PAUSE, longest)
         await asyncio.sleep(_SHORTEST_PAUSE)
         changed.clear()
-        with suppress(MusterError):  # the job matters more than its diagnosis
+        try:
             found = await _alarms(tracker, silence, enter=False)
             if any(finding.code not in told for finding in found):
                 found = await _alarms(tracker, silence, enter=True)
-            for finding in () if tracker.is_over() else found:
-                if finding.code not in told:
-                    tell(finding)
-            told = {finding.code for finding in found}
+        except MusterError:
+            continue
+        except Exception as error:  # this process may be all that keeps days of training alive
+            message = f"no longer watching for stalls, after an error in muster: {error!r}"
+            tell(Finding(code="not-checked", severity="note", where="", message=message))
+            return
+        for finding in () if tracker.is_over() else found:
+            if finding.code not in told:
+                tell(finding)
+        told = {finding.code for finding in found}
 
 
 async def _alarms(tracker: JobTracker, silence: timedelta, *, enter: bool) -> list[Finding]:

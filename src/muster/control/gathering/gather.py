@@ -52,7 +52,7 @@ async def gather(
         facts = await _with_surroundings(backend, facts, reader)
     if means.enter and is_silent(facts):
         facts = replace(facts, stacks=await probes.read_stacks(backend, facts, reader))
-    if means.enter and facts.has_gpus is not False:
+    if means.enter and facts.running and facts.has_gpus:
         facts = replace(facts, gpus=await probes.read_gpus(backend, facts, reader))
     return replace(facts, unread=reader.unread)
 

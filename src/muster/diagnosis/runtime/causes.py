@@ -167,7 +167,7 @@ def _cause(facts: Facts, group: Sequence[_Judged]) -> Finding:
         remarks.append("the job carried on")
     evidence = first.traceback()
     if verdict.evidence and not any(verdict.evidence in line for line in evidence):
-        evidence = (*quote(failure.replica, verdict.evidence), *evidence[-2:])
+        evidence = (verdict.evidence, *evidence[-2:])
     return Finding(
         code=verdict.code,
         severity=severity,

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from muster.diagnosis.runtime import containers
 from muster.diagnosis.runtime.facts import Facts, KeptLog
-from muster.diagnosis.runtime.quoting import quote
 from muster.frameworks.replicas import Role
 from muster.jobs import last_words
 from muster.jobs.blame import failure_of
@@ -86,16 +85,16 @@ class Death:
         """Its end, after the last frame of the user's own code if that lies further up."""
         lines = [line for line in self._lead_up if not _DECORATION.fullmatch(line)]
         error = self.failure.error
+        if last_words.rank_signal(error) or last_words.is_echo(error):
+            return (error,)
         if error and not (lines and lines[-1].endswith(error)):
-            lines = [*lines, error] if not last_words.rank_signal(error) else [error]
-        elif last_words.rank_signal(error) or last_words.is_echo(error):
-            lines = lines[-1:]
+            lines.append(error)
         starts = [n for n, line in enumerate(lines) if line.endswith("(most recent call last):")]
         lines = lines[starts[-1] :] if starts and error else lines
         own = [n for n, line in enumerate(lines) if re.search(r'File "(?!.*/lib/python)', line)]
         if own and own[-1] < len(lines) - _TRACEBACK_LINES:
-            return quote(self.failure.replica, *lines[own[-1] :][:2], "  ...", *lines[-3:])
-        return quote(self.failure.replica, *lines[-_TRACEBACK_LINES:])
+            return (*lines[own[-1] :][:2], "  ...", *lines[-3:])
+        return tuple(lines[-_TRACEBACK_LINES:])
 
     @cached_property
     def _lead_up(self) -> list[str]:

@@ -4,11 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from muster.diagnosis.capacity.cluster import not_checked
 from muster.diagnosis.findings import Finding
-from muster.diagnosis.runtime import creation, endings, gpus, hangs, scheduling, starting, training
+from muster.diagnosis.runtime import (
+    creation,
+    endings,
+    foreseen,
+    gpus,
+    hangs,
+    scheduling,
+    starting,
+    training,
+)
 from muster.diagnosis.runtime.causes import causes, out_of_step
 from muster.diagnosis.runtime.deaths import Death, deaths_of
 from muster.diagnosis.runtime.facts import Facts
-from muster.diagnosis.runtime.foreseen import with_manifest
 from muster.diagnosis.runtime.quoting import who
 from muster.jobs.plan import Cause
 from muster.jobs.status import State
@@ -19,9 +27,12 @@ _STATES = {"Created": "is starting", "Succeeded": "has succeeded", "Failed": "ha
 
 def explain(facts: Facts) -> list[Finding]:
     """Nothing, for a healthy run."""
-    findings = list(with_manifest(facts, _findings(facts, deaths_of(facts))))
+    if not facts.members and (faults := foreseen.fatal_faults(facts)):
+        return faults
+    findings = list(foreseen.with_manifest(facts, _findings(facts, deaths_of(facts))))
     if facts.status.state == State.FAILED:
-        if outside := endings.ended_from_outside(facts):
+        outside = endings.ended_from_outside(facts)
+        if outside and outside.code not in (finding.code for finding in findings):
             # What held the job up is the cause, and the deadline only the occasion.
             findings.insert(len(list(obstacles(facts))), outside)
         elif not any(finding.severity == "error" for finding in findings):
@@ -33,7 +44,8 @@ def explain(facts: Facts) -> list[Finding]:
 def alarms(facts: Facts) -> list[Finding]:
     """What to tell someone who follows a live run, and so hears of its restarts anyway."""
     unannounced = [death for death in deaths_of(facts) if death.in_place]
-    return [finding for finding in _findings(facts, unannounced) if finding.severity != "note"]
+    found = _findings(facts, unannounced)
+    return [each for each in found if each.severity != "note" or each.code == "slow-start"]
 
 
 def stall(facts: Facts) -> Cause | None:
@@ -41,10 +53,12 @@ def stall(facts: Facts) -> Cause | None:
     for rule in (scheduling.unschedulable, scheduling.not_scheduled, starting.cannot_start):
         for finding in rule(facts):
             if finding.severity != "note":
-                verdict = (line for line in finding.evidence if line.startswith("scheduler: "))
-                words = f"{finding.message}{''.join(f' ({line})' for line in verdict)}"
+                verdicts = (
+                    f" ({line})" for line in finding.evidence if line.startswith("scheduler: ")
+                )
+                advice = f"`muster why {facts.job.name}` gives the fix."
                 reason = finding.code.title().replace("-", "")
-                return Cause(reason, f"{words}. `muster why {facts.job.name}` gives the fix.")
+                return Cause(reason, f"{finding.message}{''.join(verdicts)}. {advice}")
     return None
 
 
@@ -71,7 +85,8 @@ def summarise(facts: Facts) -> str:
 
 def _findings(facts: Facts, deaths: Sequence[Death]) -> list[Finding]:
     blocking = list(obstacles(facts))
-    awaited = (who(facts.unstarted) or "the missing pods") if _any_trouble(blocking) else ""
+    missing = "the missing pods" if any(each.severity == "error" for each in blocking) else ""
+    awaited = (who(facts.unstarted) or missing) if blocking else ""
     trouble = [*causes(facts, deaths, awaited=awaited), *out_of_step(facts, deaths)]
     if not awaited:
         trouble += [*hangs.silence(facts), *hangs.sidecar_blocks_exit(facts)]
@@ -90,7 +105,3 @@ def _findings(facts: Facts, deaths: Sequence[Death]) -> list[Finding]:
     ]
     lesser = sorted([*trouble, *waste], key=lambda finding: _GRAVITY.index(finding.severity))
     return [*blocking, *lesser]
-
-
-def _any_trouble(findings: Sequence[Finding]) -> bool:
-    return any(finding.severity != "note" for finding in findings)

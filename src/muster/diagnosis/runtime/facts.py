@@ -168,13 +168,12 @@ class Facts:
         return edit(advice, first, fields, also=others)
 
     def edit_container(self, role: Role, advice: str, fields: Obj) -> str:
-        def path(each: Role) -> FieldPath:
-            containers = each.template["spec"]["containers"]
-            position = containers.index(self.job.container_of(each.name))
-            return (*each.pod_path, "containers", position)
-
-        first, *others = map(path, self._twins(role))
+        first, *others = map(self.container_path, self._twins(role))
         return edit(advice, first, fields, also=others)
+
+    def container_path(self, role: Role) -> FieldPath:
+        position = role.template["spec"]["containers"].index(self.job.container_of(role.name))
+        return (*role.pod_path, "containers", position)
 
     def _twins(self, role: Role) -> list[Role]:
         """Roles that run the very same container need the very same fix."""

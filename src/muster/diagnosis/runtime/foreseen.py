@@ -8,6 +8,7 @@ from muster.diagnosis.preflight.rules import review
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.lone_pod import LonePod
 from muster.diagnosis.runtime.quoting import quote
+from muster.frameworks.job import Job
 from muster.jobs import admission
 from muster.manifest.document import Document
 from muster.manifest.problems import Problem
@@ -30,12 +31,20 @@ def with_manifest(facts: Facts, findings: Sequence[Finding]) -> Iterator[Finding
             yield Finding.of(problem, Document(facts.job.obj, facts.where))
 
 
+def fatal_faults(facts: Facts) -> list[Finding]:
+    """For these, muster's operator fails a job, and Kubeflow's may leave it idle for ever."""
+    document = Document(facts.job.obj, facts.where)
+    return [Finding.of(problem, document) for problem in _admit(facts)[1]]
+
+
 def _problems(facts: Facts) -> list[Problem]:
+    job, faults = _admit(facts)
+    return [] if faults or isinstance(job, LonePod) else review(job, for_cluster=not facts.local)
+
+
+def _admit(facts: Facts) -> tuple[Job, list[Problem]]:
     if isinstance(facts.job, LonePod):
-        return []
-    job, faults = admission.parse(Document(facts.job.obj, ""))
-    if any(map(admission.is_fatal, faults)) or any(
-        map(admission.is_fatal, admission.validate(job))
-    ):
-        return []
-    return review(job, for_cluster=not facts.local)
+        return facts.job, []
+    job, problems = admission.parse(Document(facts.job.obj, ""))
+    faults = list(filter(admission.is_fatal, problems))
+    return job, faults or list(filter(admission.is_fatal, admission.validate(job)))

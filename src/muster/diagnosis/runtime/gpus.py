@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from muster.diagnosis.findings import Finding
+from muster.diagnosis.fixes import edit
 from muster.diagnosis.runtime.deaths import Death, Verdict
 from muster.diagnosis.runtime.facts import Facts, Gpu
 from muster.diagnosis.runtime.quoting import place, quote, who
@@ -105,6 +106,8 @@ def gpu_not_found(facts: Facts) -> Iterator[Finding]:
             evidence=quote(first.name, line),
             fix=verdict.fix,
         )
+        if not any(gpus_of(facts.job.container_of(name)) for name in facts.job.roles):
+            return  # that was said of the whole job
 
 
 def gpu_idle(facts: Facts) -> Iterator[Finding]:
@@ -161,9 +164,8 @@ def _unusable(facts: Facts, role: Role, line: str) -> Verdict:
 
 def _not_requested(facts: Facts, role: Role) -> Verdict:
     job = facts.job
-    trainers = [each for each in job.roles.values() if job.trains(each.name)]
     if any(gpus_of(job.container_of(name)) for name in job.roles):
-        if role not in trainers:
+        if not job.trains(role.name):
             message = f"found no GPU, which is harmless: a {role.name} needs none"
             return Verdict(code="gpu-not-requested", message=message, fix="")
         message = f"found no GPU, because {role.name} asks for none"
@@ -171,10 +173,13 @@ def _not_requested(facts: Facts, role: Role) -> Verdict:
     message = f"found no GPU, because nothing in {job} asks for one"
     if submitter := annotations_of(job.obj).get(labels.SUBMITTED_FROM):
         message += f". A limit on {submitter}, the pod that submitted it, does not pass to it"
-    return Verdict(
-        code="gpu-not-requested", message=message, fix=_ask(facts, *trainers[:1] or [role])
-    )
+    return Verdict(code="gpu-not-requested", message=message, fix=_ask(facts, role))
 
 
 def _ask(facts: Facts, role: Role) -> str:
-    return facts.edit_container(role, "ask for one", {"resources": {"limits": {GPU: 1}}})
+    """The limit belongs on the roles that train, whichever role it was that looked for a GPU."""
+    job = facts.job
+    trainers = [each for each in job.roles.values() if job.trains(each.name)]
+    lacking = [each for each in trainers if not gpus_of(job.container_of(each.name))]
+    first, *others = map(facts.container_path, lacking or [role])
+    return edit("ask for one", first, {"resources": {"limits": {GPU: 1}}}, also=others)

@@ -135,7 +135,7 @@ def test_trouble_that_was_survived_is_not_the_cause(earlier):
     [finding] = failed(raised("KeyError: 'label'", before=earlier))
 
     assert finding.code == "user-code-error"
-    assert finding.evidence[0] == "master-0: Traceback (most recent call last):"
+    assert finding.evidence[0] == "Traceback (most recent call last):"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Waits that need a registry, a storage driver, a queue or a broken node."""
 
+from datetime import timedelta
+
 import pytest
 
 from muster.diagnosis.capacity.cluster import ClusterFacts
@@ -7,7 +9,7 @@ from muster.diagnosis.runtime.explain import explain, stall
 from tests.support import shapes
 from tests.support.fixes import apply_fix
 from tests.support.manifests import pytorch_job
-from tests.support.runs import event, exited, facts_of, running, unschedulable, waiting
+from tests.support.runs import NOW, event, exited, facts_of, running, unschedulable, waiting
 
 CREATING = waiting("ContainerCreating")
 
@@ -134,3 +136,24 @@ def test_a_sidecar_that_outlives_the_training():
     assert finding.code == "sidecar-blocks-exit"
     assert "'sidecar.istio.io/inject': 'false'" in str(apply_fix(job, finding.fix))
     assert explain(facts_of(job, done, state="Succeeded")) == []
+
+
+@pytest.mark.parametrize(
+    ("container", "code"),
+    [
+        ({"name": "trainer"}, "wrong-container-name"),
+        ({"resources": {"limits": {"nvidia.com/gpu": "one"}}}, "invalid-pod-spec"),
+    ],
+)
+def test_a_job_that_could_never_have_run(container, code):
+    found = explain(facts_of(pytorch_job(container=container), state="Created"))
+
+    assert {finding.code for finding in found} == {code}
+
+
+def test_a_rank_that_waits_in_silence_for_a_slow_peer_is_not_hung():
+    quiet = {"last_output": NOW - timedelta(hours=1), "silence": timedelta(minutes=5)}
+
+    found = explain(facts_of(pytorch_job(), running(), CREATING, **quiet))
+
+    assert [finding.code for finding in found] == ["slow-start"]
