@@ -1,6 +1,7 @@
 """The loop that runs jobs on any backend: observe, plan, apply."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -28,6 +29,8 @@ DELETED = "Deleted"
 _LULL_SECONDS = 0.1
 _RIVALRY_SECONDS = 0.5
 """Looking at every other job is costly, so their changes are gathered for this long."""
+
+log = logging.getLogger(__name__)
 
 
 class Controller:
@@ -148,7 +151,12 @@ class Controller:
     async def _stall(self, dossier: Dossier, members: list[Member]) -> Cause | None:
         if dossier.refusal:
             return dossier.refusal.cause
-        cause = await dossier.stalls.cause(self._backend, dossier.job, members)
+        try:
+            cause = await dossier.stalls.cause(self._backend, dossier.job, members)
+        except Exception:
+            # The explanation is a courtesy, and the job must go on without it.
+            log.exception("cannot tell why %s waits", dossier.job)
+            return None
         if again := dossier.stalls.look_again:
             seconds = (again - clock.now()).total_seconds()
             self._queue.add_after(key_of_job(dossier.job.obj), seconds)

@@ -63,17 +63,23 @@ class Election:
         while True:
             began = time.monotonic()
             if await self._try_to_claim():
-                return began
-            await asyncio.sleep(self._pause)
+                # Work is not begun unless there is time left for one renewal as slow as this.
+                if (took := time.monotonic() - began) < self._grip / 2:
+                    return began
+                log.warning("the Lease took %.1fs to claim: --lease-duration is too short", took)
+            await self._pause_since(began)
 
-    async def _hold(self, renewed_at: float) -> None:
+    async def _hold(self, began: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout_at(renewed_at + self._grip) as deadline:
+            async with asyncio.timeout_at(began + self._grip) as deadline:
                 while _holder(self._seen) == self.identity:
-                    await asyncio.sleep(self._pause)
+                    await self._pause_since(began)
                     began = time.monotonic()
                     if await self._try_to_claim():
                         deadline.reschedule(began + self._grip)
+
+    async def _pause_since(self, began: float) -> None:
+        await asyncio.sleep(began + self._pause - time.monotonic())
 
     async def _try_to_claim(self) -> bool:
         try:
@@ -90,6 +96,11 @@ class Election:
         return claimed
 
     async def _claim(self) -> bool:
+        if self._seen and _holder(self._seen) == self.identity:
+            # With a slow server, one request may be in time where two are not.
+            with suppress(Conflict, NotFound):
+                self._observe(await self._amend(self._seen, self._terms(self._seen)))
+                return True
         try:
             lease = await self._backend.get(LEASE, self._namespace, self._name)
         except NotFound:
