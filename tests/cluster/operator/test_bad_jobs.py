@@ -1,0 +1,42 @@
+from muster.resources import POD, SERVICE
+from tests.support.team import eventually
+
+
+async def test_each_bad_job_fails_with_its_reason_and_disturbs_no_other(team, operator):
+    await team.submit("good")
+    await team.submit("misnamed", container={"name": "trainer"})
+    await team.submit("huge", workers=1_000_000)
+    await team.submit("unmounted", container={"volumeMounts": [{"name": "d", "mountPath": "/d"}]})
+    await team.submit("edited", annotations={"muster/history": "[]"})
+    expected = {
+        "misnamed": ("PyTorchJobFailedValidation", "use `name: pytorch`"),
+        "huge": ("PyTorchJobFailedValidation", "more than the limit"),
+        "unmounted": ("FailedCreatePod", 'volumeMounts[0].name: Not found: "d"'),
+        "edited": ("PyTorchJobFailedValidation", "muster/history was edited"),
+    }
+    for name, (reason, words) in expected.items():
+        ending = (await team.reaches(name, "Failed")).current
+        assert ending["reason"] == reason
+        assert words in ending["message"]
+        assert not await team.members(name)
+    await team.runs("good")
+    assert '"level": "error"' not in operator.log()
+
+
+async def test_what_a_quota_refuses_shows_on_the_job_until_there_is_room(team, tapped_operator):
+    quota = await team.set_quota(pods="1", services="1")
+    with tapped_operator() as writes:
+        await team.submit("j")
+        status = await team.stalls("j", "exceeded quota: team")
+        assert status.state == "Created"
+        assert len(await team.all(POD)) == 1
+        await eventually(lambda: team.events("j", "FailedCreatePod"), "an event")
+
+        await team.backend.patch(quota, {"spec": {"hard": {"pods": "2"}}})
+        await team.stalls("j", "Service j-worker-0 was refused")
+        await team.runs("j")
+
+        await team.backend.delete(quota)
+        await team.status_when("j", lambda status: not status.stall, "free of its stall")
+        assert len(await team.all(SERVICE)) == 2
+        assert writes().count("patch pytorchjobs/status") < 15, "the stall came and went"
