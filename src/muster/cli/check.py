@@ -34,7 +34,7 @@ def command(where: Where, documents: list[Document], wishes: Wishes, form: str |
 
     if click.get_current_context().get_parameter_source("on") is ParameterSource.DEFAULT:
         submissions = prepare(documents, wishes, "default")
-        found = [finding for each in submissions for finding in checking.read_through(each)]
+        found = [finding for each in submissions for finding in checking.check_alone(each)]
     else:
         found = on_target(where, try_on)
     found = checking.in_order(found)

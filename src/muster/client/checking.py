@@ -14,16 +14,15 @@ from muster.manifest.problems import Severity
 from muster.resources import SECRET
 
 
-def read_through(submission: Submission, *, for_cluster: bool = True) -> list[Finding]:
-    """What the manifest alone shows."""
-    job = submission.job
-    if submission.is_sound and not job:
-        from muster.client import checking_experiments
-
-        found = checking_experiments.read_through(submission, for_cluster=for_cluster)
-        return [*submission.findings, *found]
-    problems = review(job, for_cluster=for_cluster) if job and submission.is_sound else []
-    return [*submission.findings, *(Finding.of(each, submission.document) for each in problems)]
+def check_alone(submission: Submission) -> list[Finding]:
+    """With no target to look in, what the files refer to and do not hold may well exist."""
+    unknown = "not checked: this is not in the files. --on k8s looks for it on the cluster"
+    return [
+        Finding(code="not-checked", severity="note", where=finding.where, message=unknown)
+        if finding.code == "missing-reference" and not submission.companions
+        else finding
+        for finding in read_through(submission)
+    ]
 
 
 async def check(target: Target, submission: Submission, *, detach: bool = False) -> list[Finding]:
@@ -47,6 +46,18 @@ async def admit(target: Target, submission: Submission) -> list[Finding]:
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
     """Errors first, and nothing twice."""
     return sorted(dict.fromkeys(findings), key=lambda each: get_args(Severity).index(each.severity))
+
+
+def read_through(submission: Submission, *, for_cluster: bool = True) -> list[Finding]:
+    """What the manifest shows."""
+    job = submission.job
+    if submission.is_sound and not job:
+        from muster.client import checking_experiments
+
+        found = checking_experiments.read_through(submission, for_cluster=for_cluster)
+        return [*submission.findings, *found]
+    problems = review(job, for_cluster=for_cluster) if job and submission.is_sound else []
+    return [*submission.findings, *(Finding.of(each, submission.document) for each in problems)]
 
 
 async def _try_on_cluster(

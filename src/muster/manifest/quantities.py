@@ -2,6 +2,7 @@
 
 import re
 from decimal import ROUND_UP, Decimal
+from functools import lru_cache
 
 _BINARY = {f"{prefix}i": Decimal(1024**power) for power, prefix in enumerate("KMGTPE", 1)}
 _DECIMAL = {prefix: Decimal(1000**power) for power, prefix in enumerate("kMGTPE", 1)}
@@ -12,6 +13,7 @@ _NUMBER = r"[-+]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
 _QUANTITY = re.compile(rf"({_NUMBER})(?:([eE][-+]?[0-9]{{1,2}})|({'|'.join(_UNITS)}))")
 
 
+@lru_cache(maxsize=4096, typed=True)  # a cluster's many pods have few sizes
 def parse_quantity(value: str | int | float) -> Decimal:
     """The amount in base units: cores, bytes or devices."""
     if not (match := _QUANTITY.fullmatch(str(value))):

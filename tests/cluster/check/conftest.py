@@ -1,4 +1,3 @@
-
 import pytest
 
 from tests.support.manifests import pytorch_job

@@ -1,6 +1,5 @@
 """One user's attempts to get a trial onto the only GPU, on a cluster with a tainted GPU node."""
 
-
 import pytest
 
 from muster.frameworks.containers import GPU

@@ -3,7 +3,7 @@
 import pytest
 
 from muster.diagnosis.capacity.amounts import pod_amounts
-from muster.diagnosis.capacity.cluster import ClusterFacts, Gang
+from muster.diagnosis.capacity.cluster import ClusterFacts, Gang, sample_pod
 from muster.diagnosis.capacity.fit import copies_that_fit, fit_findings
 from muster.frameworks.registry import view
 from muster.manifest.problems import format_path
@@ -75,6 +75,12 @@ NEVER = {
         gpu_nodes(4, 4),
         "insufficient-resources",
         "keep as many nvidia.com/gpu",
+    ),
+    "an absurd amount": (
+        job(Worker=role(limits={"memory": "1e40"})),
+        gpu_nodes(0),
+        "insufficient-resources",
+        "memory: 256Gi",
     ),
     "each role fits alone": (
         job(Master=role(gpus=3), Worker=role(2, gpus=3)),
@@ -160,6 +166,22 @@ def test_node_affinity(rule, fits):
     findings = judge(job(Worker=role(**node_affinity(*rule))), [node("a", labels={"memory": "80"})])
 
     assert [finding.code for finding in findings] == ([] if fits else ["no-matching-node"])
+
+
+def test_a_sidecar_that_the_cluster_adds_counts_and_is_left_its_share():
+    obj = job(Worker=role(limits={"cpu": "4"}))
+    admitted = sample_pod(view(obj), view(obj).roles["Worker"])
+    admitted["spec"]["containers"].insert(
+        0, {"name": "proxy", "resources": {"limits": {"cpu": "1"}}}
+    )
+
+    [finding] = fit_findings(
+        Gang.planned(view(obj), format_path, {"Worker": admitted}),
+        ClusterFacts(nodes=[node("a", cpu="4")]),
+    )
+
+    assert "asks for 5 cpu" in finding.message
+    assert "containers[0]:" in finding.fix and 'cpu: "3"' in finding.fix
 
 
 def test_a_device_that_no_node_offers_is_named_with_those_on_offer():

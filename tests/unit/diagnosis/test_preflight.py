@@ -54,6 +54,7 @@ ERRORS = {
     },
     "rendezvous-timeout": {
         "too many nodes": (torchrun("--nnodes", "4"), "has 2 replicas"),
+        "standalone, told of peers": (torchrun("--standalone"), "rendezvous of its own"),
         "one rank for all": (torchrun("--node_rank=0"), "--node-rank 0"),
         "in a script": (
             worker(2, command=["sh", "-c", "cd /app &&\n torchrun \\\n --nnodes=3:4 train.py"]),
@@ -75,7 +76,7 @@ WARNINGS = {
     },
     "volume-unavailable": {"never mounted": (worker(pod={"volumes": [CLAIM]}), "no container")},
     "rendezvous-timeout": {
-        "standalone": (torchrun("--standalone"), "trains alone"),
+        "standalone": (torchrun("--standalone", "--nnodes", "1"), "trains alone"),
         "too few nodes": (torchrun("--nnodes=1"), "not all of the 2"),
         "localhost": (torchrun("--master_addr", "localhost"), "each pod itself"),
         "no launcher": (worker(2, command=TRAIN, spec={"nprocPerNode": "2"}), "will be 4"),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from decimal import ROUND_DOWN, Decimal
+from decimal import Decimal
 
 from muster.diagnosis.wording import listing
 from muster.frameworks.containers import all_containers
@@ -85,7 +85,7 @@ def show(amount: Decimal, name: str) -> str:
     if not is_bytes(name) or len(exact) <= len("1000Mi"):
         return exact
     unit, size = next((pair for pair in _BYTE_UNITS.items() if amount >= pair[1]), ("", 1))
-    return f"{(amount / size).quantize(Decimal('0.1'), ROUND_DOWN)}{unit}"
+    return f"{amount / size:.1f}{unit}"
 
 
 def show_all(amounts: Amounts) -> str:

@@ -44,12 +44,15 @@ class Demand(NamedTuple):
     pod_path: FieldPath = ("spec",)
     role_path: FieldPath | None = None
     """The object whose `replicas` may be changed, if there is one."""
+    written: Obj | None = None
+    """The pod's spec in the manifest, before a cluster added containers to it."""
 
     @classmethod
     def of(cls, job: Job, role: Role, pod: Obj, wanted: int, where: str, placed: int = 0) -> Self:
         resizable = not job.native and not job.scalable
         role_path = role.path if resizable else None
-        return cls(role.name, pod, wanted, where, placed, role.pod_path, role_path)
+        written = role.template.get("spec")
+        return cls(role.name, pod, wanted, where, placed, role.pod_path, role_path, written)
 
 
 class Gang(NamedTuple):

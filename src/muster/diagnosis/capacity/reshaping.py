@@ -103,7 +103,8 @@ def _largest_caps(claims: Sequence[Claim], rooms: Sequence[Room]) -> Amounts:
         def holds(steps: int, name: str = name, step: Decimal = step) -> bool:
             return fits(_capped(claims, {**caps, name: step * steps}), rooms)
 
-        caps[name] = step * most(int(asked[name] // step) + 1, holds)
+        ceiling = min(asked[name], max(room.left(name) for room in rooms))
+        caps[name] = step * most(int(ceiling // step) + 1, holds)
     return {name: cap for name, cap in caps.items() if cap < asked[name]}
 
 
@@ -158,27 +159,26 @@ def _to_keep_devices(
 
 def _resize(claim: Claim, caps: Amounts) -> tuple[FieldPath, Obj] | None:
     """New `resources` for the largest container; None if shrinking that one is not enough."""
-    over = {
-        name: claim.needs[name] - cap
-        for name, cap in caps.items()
-        if claim.needs.get(name, 0) > cap
-    }
+    over = [name for name, cap in caps.items() if claim.needs.get(name, 0) > cap]
     spec = claim.demand.pod["spec"]
-    position, container = max(
-        enumerate(spec["containers"]),
-        key=lambda each: [container_amounts(each[1]).get(name, NOTHING) for name in over],
+    own = [each["name"] for each in (claim.demand.written or spec)["containers"]]
+    container = max(
+        (each for each in spec["containers"] if each["name"] in own),
+        key=lambda each: [container_amounts(each).get(name, NOTHING) for name in over],
     )
     requests, limits = container_amounts(container), container_amounts(container, "limits")
-    sizes = {name: requests.get(name, NOTHING) - excess for name, excess in over.items()}
+    others = {name: claim.needs[name] - requests.get(name, NOTHING) for name in over}
+    sizes = {name: caps[name] - others[name] for name in over}
     written = {name: format_quantity(size, name) for name, size in sizes.items()}
     tied = {name: text for name, text in written.items() if limits.get(name) == requests.get(name)}
-    containers = [*spec["containers"]]
-    containers[position] = merge_patch(container, {"resources": {"requests": written}})
+    shrunk = merge_patch(container, {"resources": {"requests": written}})
+    containers = [shrunk if each is container else each for each in spec["containers"]]
     after = pod_amounts({**spec, "containers": containers})
     if min(sizes.values()) <= 0 or any(after[name] > caps[name] for name in over):
         return None
     resources = {"requests": written, **({"limits": tied} if tied else {})}
-    return (*claim.demand.pod_path, "containers", position), {"resources": resources}
+    path = (*claim.demand.pod_path, "containers", own.index(container["name"]))
+    return path, {"resources": resources}
 
 
 def _capped(claims: Sequence[Claim], caps: Amounts) -> list[Claim]:

@@ -113,6 +113,9 @@ def pods_refused(job: Job, seen: Rehearsal) -> Iterator[Problem]:
         reason = re.sub(r'^[Pp]ods? "[^"]*" is (invalid|forbidden): ', "", str(refusal))
         if "exceeded quota" not in reason:
             yield _pod_refused(job, role, reason)
+        elif not seen.cluster.quotas:  # otherwise the whole gang is held against them
+            fix = "wait for the namespace's other pods to finish, or ask for less"
+            yield Problem(role.pod_path, reason, fix, "quota-exceeded", "warning")
 
 
 def _pod_refused(job: Job, role: Role, reason: str) -> Problem:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from typing import NamedTuple
 
 from muster.diagnosis.fixes import edit
 from muster.diagnosis.preflight.subjects import Main, is_python, program
-from muster.diagnosis.wording import counted
+from muster.diagnosis.wording import counted, listing
 from muster.frameworks.job import Job
 from muster.manifest.problems import Problem, Severity
 
@@ -54,32 +54,61 @@ def with_torchrun(main: Main) -> str:
 
 
 def disagreeing_flags(job: Job, mains: Sequence[Main]) -> Iterator[Problem]:
-    nodes, ranks = len(job.replicas), set[str]()
+    ranks_taken: set[str] = set()
     for main in mains:
         flags = torchrun_flags(main)
         if flags is None or "PET_NNODES" not in main.variables:
             continue
-        asked, rank = flags.get("nnodes", ""), flags.get("node-rank", "")
-        fewest, most = asked.partition(":")[0], asked.rpartition(":")[2]
-        is_static = flags.get("rdzv-backend", "static") == "static" and not job.scalable
-        if "standalone" in flags and nodes > 1:
+        rank = flags.get("node-rank", "")
+        is_first = main is mains[0] and main.role.size == 1
+        faults = [
+            *_wrong_size(flags, main.variables["PET_NNODES"], len(job.replicas)),
+            *_shared_rank(job, flags, is_shared=main.role.size > 1 or rank in ranks_taken),
+            *(() if is_first else _own_address(flags)),
+        ]
+        ranks_taken.add(rank)
+        if faults:
+            yield _flag_problem(main, faults)
+
+
+class _Fault(NamedTuple):
+    flag: str
+    message: str
+    severity: Severity
+
+
+def _wrong_size(flags: dict[str, str], told: str, nodes: int) -> Iterator[_Fault]:
+    asked = flags.get("nnodes", told)
+    fewest, most = asked.partition(":")[0], asked.rpartition(":")[2]
+    if "standalone" in flags and nodes > 1:
+        if fewest.isdecimal() and int(fewest) > 1:
+            message = "with --standalone, each replica waits for ever at a rendezvous of its own"
+            yield _Fault("standalone", message, "error")
+        else:
             message = f"with --standalone, each of the {nodes} replicas trains alone"
-            yield _flag_problem(main, "standalone", message, "warning")
-        elif fewest.isdecimal() and int(fewest) > nodes:
-            message = f"--nnodes is {asked} and the job has {counted(nodes, 'replica')}"
-            yield _flag_problem(main, "nnodes", f"{message}, so it waits for ever", "error")
-        elif most.isdecimal() and int(most) < nodes:
-            message = f"--nnodes is {asked}, so not all of the {nodes} replicas train together"
-            yield _flag_problem(main, "nnodes", message, "warning")
-        elif is_static and rank.isdecimal() and (main.role.size > 1 or rank in ranks):
-            message = f"more than one replica would have --node-rank {rank}"
-            yield _flag_problem(main, "node-rank", message, "error")
-        ranks.add(rank)
-        if main.role.size > 1 or main is not mains[0]:
-            for name in ("master-addr", "rdzv-endpoint"):
-                if _LOOPBACK.fullmatch(flags.get(name, "")):
-                    message = f"on a cluster {flags[name]} is each pod itself, and not rank 0"
-                    yield _flag_problem(main, name, message, "warning")
+            yield _Fault("standalone", message, "warning")
+    if asked == told:
+        return
+    if fewest.isdecimal() and int(fewest) > nodes:
+        message = f"--nnodes is {asked} and the job has {counted(nodes, 'replica')}"
+        yield _Fault("nnodes", f"{message}, so it waits for ever", "error")
+    elif most.isdecimal() and int(most) < nodes:
+        message = f"--nnodes is {asked}, so not all of the {nodes} replicas train together"
+        yield _Fault("nnodes", message, "warning")
+
+
+def _shared_rank(job: Job, flags: dict[str, str], *, is_shared: bool) -> Iterator[_Fault]:
+    is_static = flags.get("rdzv-backend", "static") == "static" and not job.scalable
+    if is_static and is_shared and (rank := flags.get("node-rank", "")).isdecimal():
+        severity: Severity = "warning" if flags.get("nnodes") == "1" else "error"
+        yield _Fault("node-rank", f"more than one replica would have --node-rank {rank}", severity)
+
+
+def _own_address(flags: dict[str, str]) -> Iterator[_Fault]:
+    for name in ("master-addr", "rdzv-endpoint"):
+        if _LOOPBACK.fullmatch(flags.get(name, "")):
+            message = f"on a cluster {flags[name]} is each pod itself, and not rank 0"
+            yield _Fault(name, message, "warning")
 
 
 def missing_processes(job: Job, mains: Sequence[Main]) -> Iterator[Problem]:
@@ -97,19 +126,27 @@ def missing_processes(job: Job, mains: Sequence[Main]) -> Iterator[Problem]:
             )
 
 
-def _flag_problem(main: Main, flag: str, message: str, severity: Severity) -> Problem:
-    spelled = re.compile(f"--{flag.replace('-', '[-_]')}(=.*)?")
-    advice = f"remove --{flag}: the job tells torchrun all that by itself"
-    for field in ("command", "args"):
-        words = main.container.get(field) or []
-        if any(map(spelled.fullmatch, words)):
-            takes_value = flag not in _SWITCHES
-            kept = [
-                word
-                for before, word in pairwise(["", *words])
-                if not spelled.fullmatch(word)
-                and not (takes_value and spelled.fullmatch(before) and "=" not in before)
-            ]
-            fix = edit(advice, main.path, {field: kept})
-            return Problem((*main.path, field), message, fix, "rendezvous-timeout", severity)
-    return Problem(main.command_path, message, advice, "rendezvous-timeout", severity)
+def _flag_problem(main: Main, faults: Sequence[_Fault]) -> Problem:
+    """The flags go together: removing only one may turn training alone into a hang."""
+    names = [fault.flag for fault in faults]
+    advice = f"remove {listing(f'--{name}' for name in names)}, and let the job tell torchrun"
+    changes = {
+        field: kept
+        for field in ("command", "args")
+        if (kept := _without(names, words := main.container.get(field) or [])) != words
+    }
+    _, message, severity = min(faults, key=lambda fault: fault.severity != "error")
+    path = (*main.path, next(iter(changes))) if changes else main.command_path
+    fix = edit(advice, main.path, changes) if changes else advice
+    return Problem(path, message, fix, "rendezvous-timeout", severity)
+
+
+def _without(names: Sequence[str], words: Sequence[str]) -> list[str]:
+    kept, rest = [], iter(words)
+    for word in rest:
+        name, equals, _ = word.removeprefix("--").replace("_", "-").partition("=")
+        if not word.startswith("--") or name not in names:
+            kept.append(word)
+        elif not equals and name not in _SWITCHES:
+            next(rest, None)
+    return kept

@@ -9,7 +9,7 @@ from muster.diagnosis.findings import Finding
 from muster.diagnosis.preflight import access, neighbours, supplies
 from muster.diagnosis.preflight.quotas import quota_findings
 from muster.diagnosis.preflight.rehearsal import Rehearsal
-from muster.errors import NotFound
+from muster.errors import NotFound, Rejected
 from muster.frameworks.job import Job
 from muster.manifest.problems import FieldPath
 from muster.objects import Obj, has_labels, namespace_of
@@ -43,6 +43,8 @@ def judge(job: Job, seen: Rehearsal, where: Callable[[FieldPath], str]) -> list[
 
 
 def _room(job: Job, seen: Rehearsal, where: Callable[[FieldPath], str]) -> list[Finding]:
+    if any(isinstance(refusal, Rejected) for refusal in seen.pod_refusals.values()):
+        return []  # the size of an invalid pod means little
     gang = Gang.planned(job, where, seen.pods)._replace(submitter=seen.submitter)
     # The job cannot start until one of the same name has been deleted.
     replaced = [pod for pod in seen.cluster.pods if _is_namesakes(job, pod)]

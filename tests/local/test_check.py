@@ -1,0 +1,127 @@
+"""`muster check`, and `run`'s use of it. A mistake is made, seen to do harm, and mended."""
+
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support.checking import check, mended, runs_cleanly, verdicts
+from tests.support.manifests import pytorch_job
+
+MANIFEST = """\
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+metadata: {name: train}
+spec:
+  pytorchReplicaSpecs:
+    Master:
+      template:
+        spec:
+          containers:
+            - name: pytorch
+              image: trainer
+              resources:
+                limits: {memory: 512m}
+              tolerations: []
+"""
+
+
+@pytest.fixture
+def unplaced(local):
+    """muster, told neither to run here nor on a cluster."""
+    del local.environment["MUSTER_ON"]
+    return local
+
+
+def test_each_finding_has_its_line_and_its_fix(unplaced):
+    (unplaced.directory / "job.yaml").write_text(MANIFEST)
+
+    done = unplaced("check", "job.yaml", code=1)
+    as_yaml = unplaced("check", "-", "-o", "yaml", stdin=MANIFEST, code=1)
+
+    assert "error: job.yaml:13: " in done.stdout and "memory: 512Mi" in done.stdout
+    assert "error: job.yaml:14: " in done.stdout and "move it to " in done.stdout
+    assert done.stderr == "Found 2 errors\n"
+    first, _ = yaml.safe_load(as_yaml.stdout)["findings"]
+    assert list(first) == ["code", "severity", "where", "message", "evidence", "fix"]
+    assert not unplaced.home.exists()
+
+
+def test_this_machine_is_considered_only_when_asked(unplaced):
+    image_only = pytorch_job(workers=0, container={"command": None})
+
+    assert check(unplaced, image_only) == []
+    assert verdicts(check(unplaced, image_only, flags=["--on", "local"])) == [
+        ("error", "not-local")
+    ]
+
+
+def test_flags_are_checked_as_run_would_apply_them(unplaced):
+    [finding] = unplaced.json("check", "--gpus", "2", "--", "python", "train.py")["findings"]
+
+    assert finding["code"] == "gpu-idle"
+
+
+def test_an_unreadable_file_is_not_a_finding(unplaced):
+    assert "cannot read it" in unplaced("check", "absent.yaml", code=2).stderr
+
+
+def test_reading_a_manifest_imports_nothing_heavy(unplaced):
+    command = [sys.executable, "-X", "importtime", "-m", "muster", "check"]
+    done = subprocess.run(
+        [*command, unplaced.write(pytorch_job())],
+        env=unplaced.environment,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "muster.diagnosis.preflight.rules" in imported
+    assert not imported & {"aiohttp", "kubernetes", "optuna", "cryptography"}
+
+
+def test_an_error_stops_a_run_that_would_indeed_fail(local):
+    glued = pytorch_job(workers=0, container={"command": ["echo trained"]})
+
+    [finding] = check(local, glued)
+    refused = local("run", local.write(glued), code=2)
+    unchecked = local("run", local.write(glued), "--no-check", "--rm", code=1)
+
+    assert "[bad-command]" in refused.stderr and "trained" not in unchecked.stdout
+    assert "trained" in runs_cleanly(local, mended(glued, finding)).stdout
+
+
+SLIPS = {
+    "a shell's variable": (["--rank=$RANK"], "['--rank=$RANK']", "['--rank=0']"),
+    "a flag glued to its value": (["--epochs 3"], "['--epochs 3']", "['--epochs', '3']"),
+    "a shell's operator": (["&&", "true"], "['&&', 'true']", "[]"),
+}
+
+
+@pytest.mark.parametrize(("args", "before", "after"), SLIPS.values(), ids=SLIPS)
+def test_a_warning_lets_the_run_go_on(local, args, before, after):
+    (local.directory / "train.py").write_text("import sys; print(sys.argv[1:])")
+    slipped = pytorch_job(workers=0, container={"command": ["python", "train.py"], "args": args})
+
+    [finding] = check(local, slipped)
+    warned = local("run", local.write(slipped), "--rm")
+
+    assert "[bad-command]" in warned.stderr and before in warned.stdout
+    assert after in runs_cleanly(local, mended(slipped, finding)).stdout
+
+
+def test_standalone_replicas_train_alone_until_the_flags_go(local):
+    command = ["torchrun", "--standalone", "--nnodes=1", "--local-addr=127.0.0.1", "--no-python"]
+    apart = pytorch_job(
+        master=False, workers=2, container={"command": command, "args": ["printenv", "WORLD_SIZE"]}
+    )
+
+    [finding] = check(local, apart)
+    before = local("run", local.write(apart), "--rm", "--timeout", "3m")
+    after = runs_cleanly(local, mended(apart, finding))
+
+    assert finding["code"] == "rendezvous-timeout"
+    assert [line[-1] for line in before.stdout.splitlines() if "|" in line].count("1") == 2
+    assert [line[-1] for line in after.stdout.splitlines() if "|" in line].count("2") == 2

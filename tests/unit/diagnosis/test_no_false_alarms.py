@@ -1,0 +1,30 @@
+"""Manifests that other people run as they are."""
+
+from muster.client.checking import check_alone
+from muster.client.loading import load
+from muster.client.submission import Wishes, prepare
+from tests.support.needs import REPOSITORY, outside_material
+
+TRAINER_V2 = ("runtime-", "trainjob-")
+
+
+def findings_in(paths):
+    assert paths
+    submissions = [each for path in paths for each in prepare(load([str(path)]), Wishes(), "team")]
+    return [finding for submission in submissions for finding in check_alone(submission)]
+
+
+def test_the_examples():
+    assert findings_in(sorted(REPOSITORY.glob("examples/*/*.yaml"))) == []
+
+
+def test_kubeflows_own_jobs():
+    paths = sorted(outside_material("corpus/jobs").glob("*.yaml"))
+
+    assert findings_in([path for path in paths if not path.name.startswith(TRAINER_V2)]) == []
+
+
+def test_a_trial_template_that_is_kept_on_the_cluster():
+    path = outside_material("corpus/experiments/trial-template-trial-configmap-source.yaml")
+
+    assert [(each.severity, each.code) for each in findings_in([path])] == [("note", "not-checked")]
