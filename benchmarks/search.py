@@ -132,20 +132,21 @@ def train(rule: Obj | None, seed: int, trials: int) -> tuple[int, float]:
 
 
 def early_stopping(seeds: range, trials: int) -> None:
-    asha = {"algorithmName": "asha"}
-    rules = {
+    rules: dict[str, Obj | None] = {
         "no stopping": None,
         "medianstop": {"algorithmName": "medianstop"},
-        "asha": asha,
-        "asha, start_step 1": {**asha, "algorithmSettings": [{"name": "start_step", "value": "1"}]},
     }
+    for step in (1, 4, 8):
+        settings = [{"name": "start_step", "value": str(step)}]
+        rules[f"asha from step {step}"] = {"algorithmName": "asha", "algorithmSettings": settings}
     runs = {name: [train(rule, seed, trials) for seed in seeds] for name, rule in rules.items()}
     epochs = {name: statistics.fmean(spent for spent, _ in each) for name, each in runs.items()}
     losses = {name: statistics.fmean(best for _, best in each) for name, each in runs.items()}
     report(f"Epochs spent on {trials} simulated trials of {EPOCHS}", epochs, unit="")
     report("Their best loss", losses, unit="")
-    target("asha, share of epochs", epochs["asha"] / epochs["no stopping"], at_most=0.5)
-    target("asha, ratio of loss", losses["asha"] / losses["no stopping"], at_most=1.05)
+    name = "asha from step 8"
+    target(f"{name}, share of epochs", epochs[name] / epochs["no stopping"], at_most=0.5)
+    target(f"{name}, ratio of loss", losses[name] / losses["no stopping"], at_most=1.05)
 
 
 def cost() -> None:

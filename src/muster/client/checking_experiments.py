@@ -20,7 +20,7 @@ def read_through(submission: Submission, *, for_cluster: bool) -> list[Finding]:
     """What the manifest of a sound Experiment shows."""
     experiment, document = Experiment(submission.run.obj), submission.document
     found = [Finding.of(problem, document) for problem in design.review(experiment)]
-    for problem in review(submission.job, for_cluster=for_cluster) if submission.job else ():
+    for problem in review(job, for_cluster=for_cluster) if (job := submission.sample) else ():
         moved = problem._replace(path=path_in_experiment(problem.path))
         found.append(about_template(experiment, Finding.of(moved, document)))
     return found

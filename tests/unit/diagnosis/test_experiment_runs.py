@@ -1,0 +1,173 @@
+"""What `why` makes of states that only Katib's own controller, or time, would bring about."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from muster.diagnosis.experiments.explain import explain, summarise
+from muster.diagnosis.experiments.metrics import trial_findings
+from muster.diagnosis.experiments.saved import saved_search
+from muster.resources import EVENT, POD
+from muster.times import timestamp
+from muster.tuning import admission, metrics, planner
+from muster.tuning.algorithms.search import Suggestion
+from muster.tuning.experiment import Experiment
+from muster.tuning.template import Template
+from muster.tuning.trial import Trial
+from tests.support.fixes import apply_fix
+from tests.support.searches import choice, experiment
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+JSON = {"collector": {"kind": "File"}, "source": {"fileSystemPath": {"format": "JSON"}}}
+
+
+def in_state(obj, state, reason="", message=""):
+    obj["metadata"] |= {"namespace": "team", "uid": "uid", "creationTimestamp": timestamp(START)}
+    condition = {"type": state, "status": "True", "reason": reason, "message": message}
+    return {**obj, "status": {"conditions": [condition]}} if state else obj
+
+
+def trial_of(search, state, *lines, number=0, value="1", message=""):
+    """A Trial that has written these lines."""
+    parent = Experiment(in_state(search, None)).with_defaults()
+    template = Template(parent, admission.written_template(parent))
+    obj = planner.make_trial(parent, template, Suggestion(number, {"x": value}), START)
+    heard = metrics.Metrics(parent.objective, Trial(obj).collector)
+    for line in lines:
+        heard.feed(line)
+    obj["metadata"]["annotations"][metrics.ANNOTATION] = heard.encode()
+    return in_state(obj, state, message=message)
+
+
+def facts_of(search, *others, minutes=5):
+    return saved_search(Experiment(search), others, {}, START + timedelta(minutes=minutes))
+
+
+def why(search, *others, **timing):
+    found = explain(facts_of(search, *others, **timing))
+    return [finding for finding in found if finding.code != "not-checked"]
+
+
+def verdicts(findings):
+    return [(finding.severity, finding.code) for finding in findings]
+
+
+def filtered(pattern):
+    return {"source": {"filter": {"metricsFormat": [pattern]}}}
+
+
+@pytest.mark.parametrize(
+    ("line", "collector", "words"),
+    [
+        ("loss: 0.91", {}, "reports `loss: 0.91`, and the default filter wants `loss=0.91`"),
+        ("Loss=0.91", {}, "the objective is spelled loss"),
+        ("Loss: 0.91", {}, "reports `Loss: 0.91`"),
+        ("loss=0.91", filtered(r"(\w+) is (\d+)"), "none of the filters"),
+        ("val_loss=0.91 lr=0.1", {}, "never reported loss, only val_loss, lr"),
+        ('{"Loss": 0.91}', JSON, "not as the key loss"),
+    ],
+)
+def test_the_fix_for_a_missed_metric_makes_it_heard(line, collector, words):
+    search = experiment(metricsCollectorSpec=collector)
+    (finding,) = trial_findings(Trial(trial_of(search, "MetricsUnavailable", line)))
+    assert verdicts([finding]) == [("error", "metric-not-found")]
+    assert words in finding.message
+    again = trial_of(apply_fix(search, finding.fix), "Running", line)
+    assert metrics.Record.of(again).curve.points() == [(1, 0.91)]
+
+
+def test_a_running_trial_is_suspected_only_of_a_near_miss():
+    def judged(*lines):
+        return verdicts(trial_findings(Trial(trial_of(experiment(), "Running", *lines))))
+
+    assert judged("loss: 1") == [("warning", "metric-not-found")]
+    assert judged("train_loss=1") == judged("loss: 1", "loss=1") == judged() == []
+
+
+def test_an_empty_metrics_file_is_named():
+    search = experiment(metricsCollectorSpec={"collector": {"kind": "File"}})
+    (finding,) = trial_findings(Trial(trial_of(search, "MetricsUnavailable")))
+    assert finding.message.endswith("never reported loss in /var/log/katib/metrics.log")
+
+
+def test_a_healthy_search_has_no_findings():
+    search = in_state(experiment(), "Running")
+    states = ("Succeeded", "EarlyStopped", "Running")
+    trials = [trial_of(search, state, "loss=1", number=n) for n, state in enumerate(states)]
+    assert why(search, *trials) == []
+    assert summarise(facts_of(search, *trials)) == (
+        "Experiment search is running (trials: 1 Running, 1 Succeeded, 1 EarlyStopped)"
+    )
+
+
+def test_nobody_has_picked_it_up():
+    assert why(in_state(experiment(), None), minutes=0) == []
+    assert verdicts(why(in_state(experiment(), None))) == [("error", "no-operator")]
+
+
+def test_a_reference_that_katib_accepts_and_stalls_on():
+    search = in_state(experiment(choice("rate", "1")), "Created")
+    search["spec"]["trialTemplate"]["trialParameters"][0]["reference"] = "rates"
+    (finding,) = why(search)
+    assert (finding.code, finding.fix) == ("bad-trial-parameter", "use `reference: rate`")
+
+
+def test_no_new_trials_after_the_first_batch():
+    search = in_state(experiment(maxTrialCount=9), "Running")
+    told = "The response contains unexpected trials"
+    subject = {"kind": "Suggestion", "name": "search"}
+    event = EVENT.new("e", "team", involvedObject=subject, type="Warning", message=told)
+    objects = trial_of(search, "Succeeded"), event
+    assert why(search, *objects, minutes=0) == []
+    (finding,) = why(search, *objects)
+    assert finding.code == "search-stalled"
+    assert told in finding.evidence[0]
+
+
+def test_katib_waits_for_ever_after_the_last_point():
+    search = in_state(experiment(choice("x", "a", "b"), maxTrialCount=9), "Running")
+    trials = [trial_of(search, "Succeeded", number=n, value=x) for n, x in enumerate("ab")]
+    assert verdicts(why(search, *trials)) == [("error", "search-exhausted")]
+
+
+def test_katibs_suggestion_pod_runs_out_of_memory():
+    death = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
+    pod = POD.new(
+        "search-tpe",
+        "team",
+        spec={"containers": [{"resources": {"limits": {"memory": "100Mi"}}}]},
+        status={"containerStatuses": [{"lastState": death, "restartCount": 4}]},
+    )
+    pod["metadata"]["labels"] = {"katib.kubeflow.org/suggestion": "search"}
+    (finding,) = why(in_state(experiment(), "Running"), pod)
+    assert finding.code == "suggester-failed"
+    assert "ran out of memory (100Mi), and has restarted 4 times" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "code"),
+    [
+        ("ExperimentFailed", "the search failed: LinAlgError()", "suggester-failed"),
+        ("ExperimentFailed", "gamma cannot be '7'", "invalid-job"),
+        ("SupervisorLost", "its supervisor was killed", "interrupted"),
+    ],
+)
+def test_a_failure_that_no_trial_caused(reason, message, code):
+    assert verdicts(why(in_state(experiment(), "Failed", reason, message))) == [("error", code)]
+
+
+def test_trials_that_fail_alike_are_told_once_and_matter_less_if_others_succeed():
+    search = in_state(experiment(), "Running")
+    cause = "it has failed. Its last words: ModuleNotFoundError: No module named 'timm'"
+    failed = [trial_of(search, "Failed", number=n, message=cause) for n in range(3)]
+    (finding,) = why(search, *failed, minutes=0)
+    assert verdicts([finding]) == [("error", "missing-module")]
+    assert "2 other trials" in finding.message
+    good = trial_of(search, "Succeeded", number=3)
+    assert verdicts(why(search, *failed, good, minutes=0)) == [("warning", "missing-module")]
+
+
+def test_a_trial_speaks_for_itself_where_no_rule_can():
+    search = in_state(experiment(), "Running")
+    (finding,) = why(search, trial_of(search, "Failed", message="the moon was full"), minutes=0)
+    assert (finding.code, finding.message) == ("trial-failed", "the moon was full")
