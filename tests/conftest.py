@@ -2,7 +2,7 @@ import os
 
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.cluster", "tests.support.operator", "tests.support.command"]
+pytest_plugins = ["tests.support.cluster", "tests.support.operator", "tests.support.command", "tests.support.storage"]
 
 # No test may find the developer's own cluster, settings or cloud account.
 for variable in ("MUSTER_ON", "MUSTER_HOME", "KUBERNETES_SERVICE_HOST", "CUDA_VISIBLE_DEVICES"):
