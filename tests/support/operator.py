@@ -56,6 +56,7 @@ def running_operator(cluster, *arguments, kubeconfig=None, ready=True):
     port = _free_port()
     log_file = cluster.scratch / f"operator-{port}.log"
     command = [sys.executable, "-m", "muster", "operator", "--port", str(port)]
+    command += ["--lease-duration", "10m"]  # on a busy machine, a short one would be lost
     command += ["--kubeconfig", kubeconfig or cluster.kubeconfig, *arguments]
     with log_file.open("w") as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
