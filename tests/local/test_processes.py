@@ -61,9 +61,12 @@ def give_verdict(muster, code):
     (muster.directory / "verdict").symlink_to(str(code))
 
 
-def supervisor_of(followed):
-    guardian = followed.stdout.split("| ready")[1].split()[0]
-    return int(Path(f"/proc/{guardian}/stat").read_text().rpartition(")")[2].split()[1])
+def guardian_of(followed):
+    return int(followed.stdout.split("| ready")[1].split()[0])
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 @pytest.mark.parametrize("code", [0, 1])
@@ -113,10 +116,23 @@ def test_none_outlives_a_killed_supervisor_and_the_next_command_reports_it(eithe
 def test_those_who_follow_a_detached_run_learn_that_its_supervisor_was_killed(local):
     following = start_brood(local, "--detach")
     waiting = local.start("wait", "j")
-    os.kill(supervisor_of(following), signal.SIGKILL)
+    nursery = parent_of(guardian_of(following))
+    os.kill(parent_of(nursery), signal.SIGKILL)
     following.finish()
     assert "supervisor" in waiting.finish(code=1).stderr
     wait_until(lambda: all_are_gone(local))
+
+
+def test_a_job_restarts_after_a_guardian_and_the_nursery_are_killed(local):
+    source = "print('ready', os.getppid()); attempt or idle()"
+    running = local.start("run", saved(local, source, ranks=1, restart="OnFailure"))
+    running.until_it_says("| ready")
+    guardian = guardian_of(running)
+    nursery = parent_of(guardian)
+    assert parent_of(nursery) == running.process.pid
+    for pid in (nursery, guardian):
+        os.kill(pid, signal.SIGKILL)
+    assert "worker-0 was killed by SIGKILL" in running.finish().stderr
 
 
 def test_a_suspended_job_outlives_its_supervisor(local):

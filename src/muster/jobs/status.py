@@ -1,6 +1,5 @@
 """A job's conditions, kept in the order that Kubeflow's SDKs rely on: the last is the state."""
 
-from copy import deepcopy
 from datetime import datetime
 from enum import StrEnum
 
@@ -27,7 +26,15 @@ class Status:
     """An editable copy of a run's status."""
 
     def __init__(self, run: Run) -> None:
-        self.fields: Obj = {"conditions": [], "replicaStatuses": {}, **deepcopy(run.status)}
+        # Only these two are edited in place, and a deep copy would be the planner's main cost.
+        stored = run.status
+        self.fields: Obj = {
+            **stored,
+            "conditions": [dict(entry) for entry in stored.get("conditions") or ()],
+            "replicaStatuses": {
+                k: dict(v) for k, v in (stored.get("replicaStatuses") or {}).items()
+            },
+        }
 
     @property
     def conditions(self) -> list[Obj]:

@@ -15,7 +15,7 @@ class Bell:
         self._fifo: tuple[Path, int] | None = None
 
     def ring(self) -> None:
-        for fifo in self._folder.glob("*.fifo"):
+        for fifo in self._fifos():
             try:
                 descriptor = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
             except OSError as error:
@@ -42,6 +42,13 @@ class Bell:
                 asyncio.get_running_loop().remove_reader(descriptor)
                 path.unlink(missing_ok=True)
                 os.close(descriptor)
+
+    def _fifos(self) -> list[Path]:
+        try:
+            names = os.listdir(self._folder)  # noqa: PTH208  (a third of the cost of `glob`)
+        except FileNotFoundError:
+            return []
+        return [self._folder / name for name in names if name.endswith(".fifo")]
 
     def _open(self) -> tuple[Path, int]:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ survives the supervisor and never passes through it.
 
     stdin   one marshalled dict of settings; once started, `T` to terminate; end of file to kill
     stdout  lines: `started PID`, `output`, then `exited CODE` or `failed MESSAGE`
+    stderr  the log
     socket  requests from `enter.py` to run one more command in here
 
 Every container waits for it to start, so it does without `subprocess`, `contextlib` and the
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal
 
+_LOG = 2
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -100,9 +102,8 @@ def spawn(
 
 
 class Guardian:
-    def __init__(self, environment: dict[str, str], log: int) -> None:
+    def __init__(self, environment: dict[str, str]) -> None:
         self._environment = environment
-        self._log = log
         self._readers: dict[int, Callable[[int], object]] = {}
         self._guests: dict[int, socket] = {}
         self._terminated: set[int] = set()
@@ -155,7 +156,7 @@ class Guardian:
             chunk = os.read(output, 1 << 16)
         except BlockingIOError:
             return False
-        quietly(os.write, self._log, chunk)  # a full disk costs the log, not the training
+        quietly(os.write, _LOG, chunk)  # a full disk costs the log, not the training
         report("output", droppable=True)
         return True
 
@@ -243,13 +244,12 @@ def main() -> None:
     try:
         settings = marshal.load(sys.stdin.buffer)
     except EOFError:
-        return
+        os._exit(0)
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    os.set_inheritable(settings["log"], False)
     try:
         door = open_door(settings["socket"])
         os.chdir(settings["directory"])
-        code = Guardian(settings["environment"], settings["log"]).run(settings["command"], door)
+        code = Guardian(settings["environment"]).run(settings["command"], door)
     except (CannotRun, OSError) as error:
         report("failed " + " ".join(str(error).split()))
     else:

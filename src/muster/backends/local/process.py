@@ -4,6 +4,8 @@ import asyncio
 import marshal
 import os
 import signal
+import socket
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +19,7 @@ START_ERROR = 128
 _PYTHON = (sys.executable, "-I", "-S")
 _HERE = Path(__file__).parent
 # Imported, since a file that is run by its path is compiled every time.
-_GUARDIAN = "import sys; sys.path.append(sys.argv[1]); import guardian; guardian.main()"
+_MAIN = "import sys; sys.path.append(sys.argv[1]); __import__(sys.argv[2]).main()"
 
 
 def door(pod_folder: Path, container: str) -> Path:
@@ -42,35 +44,69 @@ class CannotStart(Exception):
     """A container cannot be set up as its pod describes it."""
 
 
+def _start(sandbox: list[str], script: str, streams: list[int]) -> subprocess.Popen[bytes]:
+    command = [*sandbox, *_PYTHON, "-c", _MAIN, str(_HERE), script]
+    stdin, stdout, stderr = streams
+    return subprocess.Popen(
+        command, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+    )
+
+
+class _Nursery:
+    """This process's end of `nursery.py`, which is started when it is first needed."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._requests: socket.socket
+
+    def start_guardian(self, streams: list[int]) -> None:
+        if self._process is None or self._process.poll() is not None:
+            self._requests, theirs = socket.socketpair()
+            with theirs:
+                self._process = _start([], "nursery", [theirs.fileno(), *[subprocess.DEVNULL] * 2])
+        socket.send_fds(self._requests, [b"!"], streams)
+
+
+_nursery = _Nursery()
+
+
 class Container:
     def __init__(self, on_output: Callable[[], None]) -> None:
         self._on_output = on_output
-        self._guardian: asyncio.subprocess.Process
+        self._reports = asyncio.StreamReader()
+        self._orders: asyncio.WriteTransport
+        self._sandbox: subprocess.Popen[bytes] | None = None
         self._group = 0
 
     async def start(self, launch: Launch, log: BinaryIO, socket: Path) -> None:
-        # The guardian sits inside the sandbox and hears from us by pipe, so bubblewrap, which
-        # dies of SIGTERM without passing it on, is never signalled.
-        self._guardian = await asyncio.create_subprocess_exec(
-            *launch.sandbox,
-            *(*_PYTHON, "-c", _GUARDIAN, _HERE),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=log,
-            pass_fds=[log.fileno()],
-            start_new_session=True,
+        loop = asyncio.get_running_loop()
+        (their_orders, orders), (reports, their_reports) = os.pipe(), os.pipe()
+        reader = asyncio.StreamReaderProtocol(self._reports)
+        await loop.connect_read_pipe(lambda: reader, os.fdopen(reports, "rb", 0))
+        self._orders, _ = await loop.connect_write_pipe(
+            asyncio.Protocol, os.fdopen(orders, "wb", 0)
         )
+        streams = [their_orders, their_reports, log.fileno()]
+        try:
+            # The guardian sits inside the sandbox and hears from us by pipe, so bubblewrap, which
+            # dies of SIGTERM without passing it on, is never signalled.
+            if launch.sandbox:
+                self._sandbox = _start(launch.sandbox, "guardian", streams)
+            else:
+                _nursery.start_guardian(streams)
+        finally:
+            os.close(their_orders)
+            os.close(their_reports)
         settings = {
             "command": launch.command,
             "environment": launch.environment,
             "directory": str(launch.directory),
-            "log": log.fileno(),
             "socket": str(socket),
         }
         self._orders.write(marshal.dumps(settings))
         word, detail = await self._hear()
         if word != "started":
-            await self._guardian.wait()
+            await self._part()
             raise CannotStart(detail or "its guardian process did not start")
         self._group = int(detail)
 
@@ -90,17 +126,15 @@ class Container:
         if word != "exited":  # somebody killed the guardian
             with suppress(ProcessLookupError):
                 os.killpg(self._group, signal.SIGKILL)
-        self._orders.close()
-        await self._guardian.wait()
+        await self._part()
         return int(detail) if word == "exited" else 128 + signal.SIGKILL
 
-    @property
-    def _orders(self) -> asyncio.StreamWriter:
-        assert self._guardian.stdin is not None
-        return self._guardian.stdin
+    async def _part(self) -> None:
+        self._orders.close()
+        if self._sandbox:
+            await asyncio.to_thread(self._sandbox.wait)
 
     async def _hear(self) -> tuple[str, str]:
-        assert self._guardian.stdout is not None
-        line = await self._guardian.stdout.readline()
+        line = await self._reports.readline()
         word, _, detail = line.decode().strip().partition(" ")
         return word, detail

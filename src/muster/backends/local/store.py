@@ -34,6 +34,7 @@ class Query:
         labels: Labels | None = None,
         fields: Mapping[str, str | None] | None = None,
     ) -> None:
+        self.kind = resource.kind
         clauses, self.parameters = ["kind = ?"], [resource.kind]
         if namespace is not None:
             clauses.append("namespace = ?")
@@ -72,6 +73,11 @@ class Store:
 
     def changes_since(self, version: int, query: Query) -> tuple[list[Change], int] | None:
         """The changes and the version they lead to; None if the journal no longer reaches back."""
+        # Every change wakes every watcher, and is of another kind for most of them.
+        glance = "SELECT max(version), max(kind = ?) FROM changes WHERE version > ?"
+        [(latest, is_of_kind)] = self._database.query(glance, query.kind, version)
+        if not is_of_kind and (latest or version) - version <= _JOURNAL_LENGTH:
+            return [], latest or version
         newer = f"version > ? AND {query.where}"
         sql = f"SELECT body, deleted FROM changes WHERE {newer} ORDER BY version"
         with self._database.transaction(writes=False):
