@@ -85,8 +85,9 @@ def ci(request, tmp_path):
     with ExitStack() as stack:
         if cluster:
             request.getfixturevalue("crds")
+            lease = request.getfixturevalue("namespace") + "/operator"
             served = (f"--namespace={namespace}" for namespace in ci.namespaces.values())
-            stack.enter_context(running_operator(cluster, *served))
+            stack.enter_context(running_operator(cluster, *served, f"--lease={lease}"))
         yield stack.enter_context(closing(ci))
 
 

@@ -4,7 +4,7 @@ The defaults describe a collective job: all replicas start together, restart tog
 all succeed. A framework overrides only where it differs.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import ClassVar
@@ -69,6 +69,11 @@ class Job(Run):
         containers = [{"name": cls.container_name, **deepcopy(container)}]
         template = {"spec": {"containers": containers}}
         return {"replicas": 1, "restartPolicy": "Never", "template": template}
+
+    @classmethod
+    def python_command(cls, python: str, arguments: Sequence[str], *, processes: int) -> list[str]:
+        """How a Python program is started so that each of a worker's processes runs it."""
+        return [python, *arguments]
 
     def with_workers(self, count: int) -> Obj:
         """The object with `count` replicas that train, a Master or Chief among them."""

@@ -1,6 +1,6 @@
 """PaddleJob: `paddle.distributed.launch`, collective or with Masters as parameter servers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import ClassVar
 
 from muster.frameworks.containers import gpus_of
@@ -26,6 +26,11 @@ class PaddleJob(Job):
     default_restart = "OnFailure"
     scale_subresource = True
     spec_fields: ClassVar[Obj] = {"elasticPolicy": ELASTIC_POLICY}
+
+    @classmethod
+    def python_command(cls, python: str, arguments: Sequence[str], *, processes: int) -> list[str]:
+        # The launcher puts an interpreter only before a name that ends in `.py`.
+        return [python, "-m", "paddle.distributed.launch", python, *arguments]
 
     def environment(self, replica: Replica, site: Site) -> Variables:
         master = site.address(self, self.replicas[0])

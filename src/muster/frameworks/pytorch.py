@@ -1,6 +1,6 @@
 """PyTorchJob: `env://` and torchrun, with a fixed or an elastic number of workers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from typing import ClassVar
 
@@ -55,6 +55,11 @@ class PyTorchJob(Job):
     @classmethod
     def starter_spec(cls, container: Obj) -> Obj:
         return {cls.specs_key: {"Master": cls.starter_role(container)}}
+
+    @classmethod
+    def python_command(cls, python: str, arguments: Sequence[str], *, processes: int) -> list[str]:
+        launcher = ["-m", "torch.distributed.run"] if processes > 1 else []
+        return [python, *launcher, *arguments]
 
     def with_processes(self, count: int) -> Obj:
         patch: Obj = {"nprocPerNode": str(count)}

@@ -138,6 +138,7 @@ def test_the_launchers_variables(job, expected):
     ("version", "written", "on_cluster", "locally"),
     [
         ("v1", {}, "sleep 365d", "sleep 365d"),
+        ("v1", {"args": ["--train"]}, "sleep 365d", "sleep 365d"),
         ("v1", {"command": ["serve"]}, "serve", "serve"),
         ("v2beta1", {}, "/usr/sbin/sshd -De", "sleep 365d"),
         ("v2beta1", {"args": ["/usr/sbin/sshd", "-D"]}, "/usr/sbin/sshd -D", "sleep 365d"),

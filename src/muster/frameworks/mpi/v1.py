@@ -48,6 +48,12 @@ class MPIJobV1(MPIJob):
             del own[labels.REPLICA_INDEX]
         return own
 
+    def idles(self, role: str) -> bool:
+        # Arguments alone are for the image's entrypoint, which a v1 worker never runs.
+        return super().idles(role) or (
+            role == "Worker" and "command" not in self.container_of(role)
+        )
+
     def _uses_agent(self, site: Site) -> bool:
         return True
 
