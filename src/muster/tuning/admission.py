@@ -6,14 +6,18 @@ from collections.abc import Iterable, Iterator
 
 from muster.errors import InvalidInput
 from muster.frameworks.job import Job
+from muster.frameworks.labels import REPLICA_TYPE
 from muster.frameworks.registry import kind_of
+from muster.frameworks.site import ClusterSite
 from muster.jobs import admission
 from muster.jobs.admission import is_fatal
+from muster.jobs.children import make_pod
+from muster.jobs.plan import Settings
 from muster.manifest.document import Document
 from muster.manifest.problems import Problem, format_path
 from muster.manifest.reading import read_documents
 from muster.manifest.schema import conform
-from muster.objects import Obj, dig, name_of, namespace_of
+from muster.objects import Obj, dig, has_labels, name_of, named, namespace_of
 from muster.resources import CONFIG_MAP
 from muster.tuning import search_spec
 from muster.tuning.experiment import INLINE, TEMPLATE, Experiment
@@ -161,9 +165,26 @@ def _job_problems(experiment: Experiment, template: Template) -> Iterator[Proble
         return
     job, problems = admission.parse(Document(sample, ""))
     # Stray fields were reported with the template's shape.
-    for problem in list(filter(is_fatal, problems)) or admission.validate(job):
+    problems = list(filter(is_fatal, problems)) or admission.validate(job)
+    for problem in problems:
         is_ours = problem.code == "invalid-name"
         yield problem if is_ours else problem._replace(path=(*INLINE, *problem.path))
+    if not any(map(is_fatal, problems)):
+        yield from _primary_pod_problems(job, template.rules)
+
+
+def _primary_pod_problems(job: Job, rules: Obj) -> Iterator[Problem]:
+    """Or every trial would run to its end, and only then turn out to have no metrics."""
+    name, selector = rules["primaryContainerName"], rules.get("primaryPodLabels", {})
+    replicas = (replica for replica in job.replicas if replica.ordinal <= 1)
+    pods = [make_pod(job, replica, Settings(site=ClusterSite())) for replica in replicas]
+    if not any(named(p["spec"]["containers"], name) for p in pods if has_labels(p, selector)):
+        wanted = ", ".join(f"{key}={value}" for key, value in selector.items())
+        role = f"{REPLICA_TYPE}: {job.replicas[-1].role.lower()}"
+        message = f"no pod of a trial has a container named {name} and the labels {wanted}"
+        fix = f"select the pods that report metrics, as with `primaryPodLabels: {{{role}}}`"
+        # An admission webhook may add the labels.
+        yield Problem((*TEMPLATE, "primaryPodLabels"), message, fix, "metric-not-found", "warning")
 
 
 def _sample(experiment: Experiment, template: Template) -> Obj:

@@ -92,7 +92,9 @@ def vacancies(experiment: Experiment, ledger: Ledger) -> int:
     return max(0, min(free, (experiment.max_trials or len(ledger) + free) - len(ledger)))
 
 
-def make_trial(experiment: Experiment, template: Template, suggestion: Suggestion) -> Obj:
+def make_trial(
+    experiment: Experiment, template: Template, suggestion: Suggestion, now: datetime
+) -> Obj:
     """Its name follows from its number, so making it twice cannot make two."""
     digest = hashlib.sha256(f"{experiment.uid}/{suggestion.number}".encode()).digest()
     name = f"{experiment.name}-{base64.b32encode(digest)[:8].decode().lower()}"
@@ -113,7 +115,8 @@ def make_trial(experiment: Experiment, template: Template, suggestion: Suggestio
         "annotations": {labels.NUMBER: str(suggestion.number)},
         "ownerReferences": [owner_reference(experiment.obj)],
     }
-    return trial
+    # Kubernetes drops the status of a new object, and the local store is spared a write.
+    return {**trial, "status": Progress(Trial(trial), now).fields}
 
 
 def ending(experiment: Experiment, ledger: Ledger, *, exhausted: bool = False) -> Ending | None:

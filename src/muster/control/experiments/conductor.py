@@ -176,7 +176,7 @@ class _Conductor:
         if plan.status:
             with suppress(NotFound):
                 self._itself.record(await store(self._backend, experiment.obj, plan.status))
-            self._tallied_at = time.monotonic()
+        self._tallied_at = time.monotonic()
         for event in plan.events:
             self._recorder.record(experiment, event)
 
@@ -203,7 +203,7 @@ class _Conductor:
             raise Hindrance(f"the search failed: {error!r}", fatal=True) from error
 
     async def _create(self, suggestion: Suggestion) -> None:
-        trial = planner.make_trial(self._experiment, self._template, suggestion)
+        trial = planner.make_trial(self._experiment, self._template, suggestion, clock.now())
         try:
             trial = await self._backend.create(trial)
         except AlreadyExists:

@@ -41,6 +41,8 @@ class SearchSupervisor:
         self._controller = Controller(
             backend, scope, Settings(site=self._site), on_state=lambda *_: self._let_go()
         )
+        # A trial's job is deleted with its events before anybody could read them.
+        self._controller.recorder.warnings_only = True
 
     async def run(self) -> None:
         """Return once the search is over and none of its processes is left."""

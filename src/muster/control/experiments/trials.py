@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from muster.backends import clock
 from muster.backends.interface import Backend
@@ -26,6 +26,8 @@ from muster.tuning.trial_planner import Observed, outcome_of
 
 _REPORT_SECONDS = 2
 """How often a running trial's metrics are stored."""
+_SETTLE_SECONDS = 0.25
+"""A job that starts changes many times at once, and a brief one is over by then."""
 _ASK_AGAIN_SECONDS = 5
 
 
@@ -37,7 +39,7 @@ class _Live:
     job: Obj | None = None
     """As last seen, for a job that deletes itself when it ends."""
     verdict: str = ""
-    stored_at: float = 0
+    stored_at: float = field(default_factory=time.monotonic)
     told_of_miss: bool = False
 
 
@@ -69,11 +71,16 @@ class TrialController:
                 readings = Readings(trial, self._site, self._tasks, lambda: self._hear(key))
                 self._live[key] = _Live(readings)
             live = self._live[key]
-            live.job = self._holdings.job_of(trial) or live.job
+            job = self._holdings.job_of(trial)
+            live.job = job or live.job
             live.readings.notice(self._holdings.pods_of(trial))
+            if job and not outcome_of(trial, job):
+                self.queue.add_after(key, _SETTLE_SECONDS)
+                return
         elif ended := self._live.pop(key, None):
             ended.readings.close()
-        self.queue.add(key)
+        if trial:
+            self.queue.add(key)
 
     def _hear(self, key: Key) -> None:
         """A trial has reported a metric, or has come to the end of what it reports."""
@@ -87,7 +94,7 @@ class TrialController:
         if live.verdict or has_ended or (lead.near_misses and not live.told_of_miss):
             self.queue.add(key)
         else:
-            self.queue.add_after(key, _REPORT_SECONDS / 4)
+            self.queue.add_after(key, _SETTLE_SECONDS)
 
     async def _reconcile(self, key: Key) -> None:
         trial = self._holdings.ledger.get(key[1])

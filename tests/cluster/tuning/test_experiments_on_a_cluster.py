@@ -1,0 +1,117 @@
+"""Experiments applied as kubectl would, with nothing of muster's but the operator."""
+
+import json
+import signal
+
+from muster.objects import dig, holds, merge_patch, uid_of
+from muster.resources import CONFIG_MAP
+from muster.tuning.trial import Trial
+from tests.support.experiments import IDLE, container_of, last_condition, pod_of, search_of
+from tests.support.operator import running_operator
+from tests.support.searches import algorithm, double, integer
+from tests.support.waiting import wait_until
+
+
+def apply(cluster, muster, *objs):
+    cluster.apply(*(merge_patch(o, {"metadata": {"namespace": muster.namespace}}) for o in objs))
+
+
+def until(cluster, muster, is_so, name="search"):
+    def current():
+        stored = cluster.get("experiment", name, muster.namespace)
+        return stored if "status" in stored and is_so(stored) else None
+
+    return wait_until(current, what="the Experiment's status", timeout=240)
+
+
+def says(words):
+    return lambda obj: words in obj["status"]["conditions"][-1]["message"]
+
+
+def has_ended(obj):
+    return holds(obj, "Succeeded") or holds(obj, "Failed")
+
+
+def test_a_search_outlives_a_killed_operator(cluster, crds, k8s_without_operator):
+    muster, namespace = k8s_without_operator, k8s_without_operator.namespace
+    wait = "until [ -e /dev/shm/go ]; do sleep 0.1; done"
+    script = f"echo loss=$1; if [ $1 = 2 ]; then {wait}; fi; echo loss=9"
+    search = search_of(
+        muster,
+        integer("n", 1, 9),
+        script=script,
+        algorithm=algorithm("grid"),
+        trials=3,
+        parallel=1,
+        template={"retain": True},
+    )
+    flags = ["--namespace", namespace]
+    with running_operator(cluster, *flags) as operator:
+        apply(cluster, muster, search)
+        counts = ("trialsSucceeded", "trialsRunning")
+        stored = until(cluster, muster, lambda obj: all(map(obj["status"].get, counts)))
+        operator.process.send_signal(signal.SIGKILL)
+    before = set(map(uid_of, cluster.get("pod", namespace=namespace)))
+    muster("exec", *stored["status"]["runningTrialList"], "--", "touch", "/dev/shm/go")
+    cluster.kubectl("delete", "lease", "--all", *flags)  # rather than wait for it to lapse
+
+    with running_operator(cluster, *flags):
+        until(cluster, muster, has_ended)
+    trials = map(Trial, cluster.get("trial", namespace=namespace))
+    assert sorted(trial.score for trial in trials) == [1, 2, 3]
+    after = set(map(uid_of, cluster.get("pod", namespace=namespace)))
+    assert len(after) == 3 and before < after
+
+
+def test_a_trial_that_fits_no_node_is_pending_with_the_cause(cluster, k8s):
+    search = search_of(k8s, trials=1)
+    container_of(search)["resources"] = {"limits": {"example.com/tuning-card": 1}}
+    apply(cluster, k8s, search)
+    stored = until(cluster, k8s, says("Insufficient example.com/tuning-card"))
+    assert (stored["status"]["trialsPending"], stored["spec"]["parallelTrialCount"]) == (1, 1)
+    assert "cannot be scheduled" in k8s("trials", "search").stdout
+
+    def reasons():
+        events = cluster.get("event", namespace=k8s.namespace)
+        return {(each["involvedObject"]["kind"], each["reason"]) for each in events}
+
+    wait_until(lambda: {("Experiment", "Stalled"), ("Trial", "Stalled")} <= reasons())
+
+
+def test_the_operator_fails_what_cannot_run_and_waits_for_a_template(cluster, k8s):
+    apply(cluster, k8s, search_of(k8s, double("x", 2, 1), name="backwards"))
+    failed = until(cluster, k8s, has_ended, "backwards")
+    assert last_condition(failed) == ("Failed", "ExperimentFailed")
+    assert says("spec.parameters[0].feasibleSpace")(failed)
+
+    search = search_of(k8s, trials=1)
+    template = search["spec"]["trialTemplate"]
+    config_map = CONFIG_MAP.new("templates", data={"job": json.dumps(template.pop("trialSpec"))})
+    template["configMap"] = {
+        "configMapName": "templates",
+        "configMapNamespace": k8s.namespace,
+        "templatePath": "job",
+    }
+    apply(cluster, k8s, search)
+    until(cluster, k8s, says("there is no ConfigMap templates"))
+    apply(cluster, k8s, config_map)
+    assert until(cluster, k8s, has_ended)["status"]["trialsSucceeded"] == 1
+    assert k8s.json("rerun", "search")["status"]["trialsSucceeded"] == 1
+    assert cluster.get("job", namespace=k8s.namespace) == []
+
+
+def test_any_kind_can_be_a_trial_by_its_conditions(cluster, k8s):
+    """A ReplicaSet never ends, so it is only its condition that makes this trial succeed."""
+    search = search_of(k8s, integer("n", 1, 1), script=f"echo loss=0.5; {IDLE}", trials=1)
+    marks = {"app": "scored"}
+    pod = {"metadata": {"labels": marks}, "spec": {**pod_of(search), "restartPolicy": "Always"}}
+    spec = {"replicas": "${trialParameters.n}", "selector": {"matchLabels": marks}, "template": pod}
+    search["spec"]["trialTemplate"] |= {
+        "trialSpec": {"apiVersion": "apps/v1", "kind": "ReplicaSet", "spec": spec},
+        "primaryPodLabels": marks,
+        "successCondition": "status.[@this].#(readyReplicas==1)",
+        "failureCondition": 'status.conditions.#(type=="ReplicaFailure")#',
+    }
+    ended = k8s.json("run", k8s.write(search))
+    assert dig(ended, "status", "currentOptimalTrial", "observation", "metrics", 0, "min") == "0.5"
+    assert cluster.get("replicaset", namespace=k8s.namespace) == []

@@ -1,0 +1,166 @@
+"""An Experiment's and a Trial's next step."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from muster.objects import merge_patch
+from muster.tuning import planner, trial_planner
+from muster.tuning.algorithms.search import Suggestion
+from muster.tuning.experiment import Experiment
+from muster.tuning.ledger import Ledger
+from muster.tuning.template import Template
+from muster.tuning.trial import Trial, TrialState
+from muster.tuning.trial_planner import Observed, Results
+from tests.support.experiments import last_condition
+from tests.support.searches import double, experiment
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+STATES = {state[0]: state for state in TrialState}
+
+
+def search(goal=None, name="search", **fields):
+    patch = {"metadata": {"uid": "u", "namespace": "ns"}, "spec": {"objective": {"goal": goal}}}
+    return Experiment(merge_patch(experiment(name=name, **fields), patch)).with_defaults()
+
+
+def observation(low, high=None):
+    return {"metrics": [{"name": "loss", "min": low, "max": high or low, "latest": low}]}
+
+
+def ledger_of(owner, *outcomes):
+    """Each outcome is a state's first letter, then the loss if there is one."""
+    ledger, template = Ledger(), Template(owner, owner.template["trialSpec"])
+    for number, outcome in enumerate(outcomes):
+        trial = planner.make_trial(owner, template, Suggestion(number, {"x": str(number)}), NOW)
+        if outcome != "P":
+            ending = {"type": STATES[outcome[0]], "status": "True", "message": f"cause {number}"}
+            trial["status"] = {"conditions": [ending], "observation": observation(outcome[1:])}
+        ledger.put(Trial(trial))
+    return ledger
+
+
+def stepped(owner, ledger, **facts):
+    status = planner.plan(owner, ledger, NOW, **facts).status
+    return Experiment({**owner.obj, "status": status or owner.status})
+
+
+@pytest.mark.parametrize(
+    ("fields", "outcomes", "vacancies", "ending"),
+    [
+        ({}, "", 3, None),
+        ({"maxTrialCount": 4}, "S1 M R", 1, None),
+        ({"parallelTrialCount": 1}, "R P", 0, None),
+        ({"maxTrialCount": 1}, "S1 R", 0, None),
+        ({"maxTrialCount": 2}, "S1 F", 0, ("Succeeded", planner.BUDGET_SPENT)),
+        ({"maxTrialCount": 2}, "E1 M", 0, ("Succeeded", planner.BUDGET_SPENT)),
+        ({"maxTrialCount": 2}, "F M", 0, ("Failed", planner.FAILED)),
+        ({"maxTrialCount": 1}, "Snan", 0, ("Failed", planner.FAILED)),
+        ({"goal": 1}, "S2 R0", 2, None),
+        ({"goal": 1, "maxFailedTrialCount": 1}, "S1 F R", 0, ("Succeeded", planner.GOAL_REACHED)),
+        ({"maxFailedTrialCount": 0}, "S1", 3, None),
+        ({"maxFailedTrialCount": 0}, "S1 F", 0, ("Failed", planner.FAILED)),
+        ({"maxFailedTrialCount": 2}, "M F R", 0, ("Failed", planner.FAILED)),
+        ({}, "F " * 19, 3, None),
+        ({}, "F " * 20, 0, ("Failed", planner.FAILED)),
+        ({}, "S1 " + "F " * 20, 3, None),
+    ],
+)
+def test_the_counts_decide_what_starts_and_when_it_ends(fields, outcomes, vacancies, ending):
+    owner = search(**fields)
+    ledger = ledger_of(owner, *outcomes.split())
+    assert planner.vacancies(owner, ledger) == vacancies
+    after = stepped(owner, ledger)
+    assert (last_condition(after.obj) if planner.is_finished(after) else None) == ending
+    assert planner.plan(after, ledger, NOW).status is None
+
+
+def test_an_exhausted_search_ends_once_its_trials_have():
+    owner = search(maxTrialCount=9)
+    assert not planner.is_finished(stepped(owner, ledger_of(owner, "S1", "R"), exhausted=True))
+    ended = stepped(owner, ledger_of(owner, "S1", "F"), exhausted=True)
+    assert last_condition(ended.obj) == ("Succeeded", planner.EXHAUSTED)
+
+
+def test_the_best_trial_is_the_earliest_lowest_number_and_can_be_deleted():
+    owner = search()
+    ledger = ledger_of(owner, "S3", "E2", "Snan", "S2", "F0", "R0")
+    assert stepped(owner, ledger).best_parameters == {"x": "1"}
+    ledger.drop(ledger.best.name)
+    assert stepped(owner, ledger).best_parameters == {"x": "3"}
+
+
+@pytest.mark.parametrize(("policy", "vacancies"), [("Never", 0), ("LongRunning", 2)])
+def test_a_larger_budget_resumes_it_unless_its_policy_is_never(policy, vacancies):
+    owner = search(maxTrialCount=1, parallelTrialCount=2, resumePolicy=policy)
+    ledger = ledger_of(owner, "S1")
+    ended = stepped(owner, ledger)
+    assert planner.is_settled(ended)
+    edited = Experiment(merge_patch(ended.obj, {"spec": {"maxTrialCount": 5}}))
+    assert planner.is_settled(edited) == (not vacancies)
+    assert planner.vacancies(stepped(edited, ledger), ledger) == vacancies
+
+
+def test_editing_the_space_holds_the_search_up_until_it_is_undone():
+    owner = search()
+    ledger = ledger_of(owner, "S1")
+    running = stepped(owner, ledger)
+    edited = Experiment(merge_patch(running.obj, {"spec": {"parameters": [double("x", 5, 6)]}}))
+    assert (planner.vacancies(running, ledger), planner.vacancies(edited, ledger)) == (3, 0)
+    assert "only the counts" in planner.plan(edited, ledger, NOW).events[0].message
+
+
+def test_the_status_stays_small_however_many_trials_there_are():
+    owner = search(name="x" * 40)
+    ledger = ledger_of(owner, *["S1", "F", "E1", "M"] * 1200)
+    status = stepped(owner, ledger).status
+    assert (status["trials"], status["trialMetricsUnavailable"]) == (4800, 1200)
+    assert len(status["succeededTrialList"]) == 1000 and len(json.dumps(status)) < 250_000
+
+
+def job(ending=None):
+    conditions = [{"type": ending, "status": "True", "reason": "R", "message": "M"}]
+    status = {"conditions": conditions} if ending else {}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"uid": "j"}, "status": status}
+
+
+def pod(**status):
+    return {"metadata": {"name": "p"}, "spec": {}, "status": status}
+
+
+FULL = {"type": "PodScheduled", "reason": "Unschedulable", "message": "Insufficient cpu"}
+NO_IMAGE = {"state": {"waiting": {"reason": "ErrImagePull", "message": "no such image"}}}
+FOUND, MISSED = Results(observation("1"), "{}", True), Results({}, "{}", False, "a hint")
+
+
+@pytest.mark.parametrize(
+    ("seen", "state", "cause"),
+    [
+        ({"job": job()}, "Pending", ""),
+        ({"job": job(), "pods": [pod(phase="Running")]}, "Running", ""),
+        ({"pods": [pod(phase="Running"), pod(conditions=[FULL])]}, "Pending", "Insufficient cpu"),
+        ({"pods": [pod(containerStatuses=[NO_IMAGE])]}, "Pending", "no such image"),
+        ({"stall": "over quota"}, "Pending", "over quota"),
+        ({"fatal": "refused"}, "Failed", "refused"),
+        ({"job": job("Complete"), "results": MISSED, "still_reading": True}, "Running", ""),
+        ({"job": job("Complete"), "results": FOUND, "verdict": "poor"}, "Succeeded", ""),
+        ({"job": job("Complete"), "results": MISSED}, "MetricsUnavailable", "a hint"),
+        ({"job": job("Complete")}, "MetricsUnavailable", "container named main"),
+        ({"job": job("Failed"), "results": FOUND, "last_words": "Oops"}, "Failed", "words: Oops"),
+        ({"job": job(), "results": FOUND, "verdict": "poor"}, "EarlyStopped", "poor"),
+    ],
+)
+def test_a_trial_follows_its_job_and_says_why(seen, state, cause):
+    [trial] = ledger_of(search(), "P")
+    status = trial_planner.plan(Observed(trial=trial, **seen), NOW).status
+    after = Trial({**trial.obj, "status": status or trial.status})
+    assert after.state == state
+    assert cause in after.cause and bool(cause) == bool(after.cause)
+    assert ("completionTime" in after.status) == after.finished
+
+
+def test_several_pods_give_one_observation():
+    pods = [observation("unavailable"), observation("9", "10"), observation("8.5", "9.5")]
+    [merged] = trial_planner.merge_observations(pods)["metrics"]
+    assert merged == {"name": "loss", "min": "8.5", "max": "10", "latest": "9"}
