@@ -65,8 +65,7 @@ class Metrics:
     def feed(self, line: str) -> bool:
         """Read a line of the log or the metrics file, and say whether it held a metric."""
         line = _NOISE.sub("", line)
-        is_text = self._collector.kind != EVENTS and self._collector.format == "TEXT"
-        if is_text and self.found and not any(name in line for name in self._summaries):
+        if not self._may_matter(line):
             return False
         reports = list(reports_in(line, self._collector, self._summaries))
         wanted = [report for report in reports if report.name in self._summaries]
@@ -100,6 +99,19 @@ class Metrics:
         while len(text := json.dumps(stored, separators=(",", ":"))) > MOST_BYTES and series:
             series.popitem()
         return text
+
+    def _may_matter(self, line: str) -> bool:
+        """Most of a log does not, and a filter costs many times what this does."""
+        collector = self._collector
+        if collector.kind == EVENTS or collector.format == "JSON":
+            return True
+        if any(name in line for name in self._summaries):
+            return True
+        if self.found:
+            return False
+        may_report = "=" in line or not collector.has_default_filter
+        has_room = len(self.other_names) < _MOST_OTHER_NAMES
+        return (may_report and has_room) or self._objective.name.lower() in line.lower()
 
     def _keep_clues(self, line: str, reports: list[Report]) -> None:
         others = [each.name[:_LONGEST_NAME] for each in reports if each.name not in self._summaries]
