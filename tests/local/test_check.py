@@ -8,23 +8,13 @@ import yaml
 
 from tests.support.checking import check, mended, runs_cleanly, verdicts
 from tests.support.manifests import pytorch_job
+from tests.support.needs import REPOSITORY
 
-MANIFEST = """\
-apiVersion: kubeflow.org/v1
-kind: PyTorchJob
-metadata: {name: train}
-spec:
-  pytorchReplicaSpecs:
-    Master:
-      template:
-        spec:
-          containers:
-            - name: pytorch
-              image: trainer
-              resources:
-                limits: {memory: 512m}
-              tolerations: []
-"""
+MANUAL = (REPOSITORY / "docs/check.md").read_text()
+
+
+def block_after(opening):
+    return MANUAL.partition(opening)[2].partition("```")[0]
 
 
 @pytest.fixture
@@ -34,15 +24,14 @@ def unplaced(local):
     return local
 
 
-def test_each_finding_has_its_line_and_its_fix(unplaced):
-    (unplaced.directory / "job.yaml").write_text(MANIFEST)
+def test_the_manuals_example(unplaced):
+    manifest = block_after("```yaml\n")
+    (unplaced.directory / "job.yaml").write_text(manifest)
 
     done = unplaced("check", "job.yaml", code=1)
-    as_yaml = unplaced("check", "-", "-o", "yaml", stdin=MANIFEST, code=1)
+    as_yaml = unplaced("check", "-", "-o", "yaml", stdin=manifest, code=1)
 
-    assert "error: job.yaml:13: " in done.stdout and "memory: 512Mi" in done.stdout
-    assert "error: job.yaml:14: " in done.stdout and "move it to " in done.stdout
-    assert done.stderr == "Found 2 errors\n"
+    assert done.stdout + done.stderr == block_after("$ muster check job.yaml\n")
     first, _ = yaml.safe_load(as_yaml.stdout)["findings"]
     assert list(first) == ["code", "severity", "where", "message", "evidence", "fix"]
     assert not unplaced.home.exists()

@@ -14,7 +14,7 @@ from muster.frameworks.site import ClusterSite
 from muster.jobs.children import make_pod
 from muster.jobs.plan import Settings
 from muster.manifest.problems import FieldPath
-from muster.objects import Obj, annotations_of, dig, labels_of, name_of, namespace_of
+from muster.objects import Obj, annotations_of, dig, labels_of, name_of, namespace_of, owners_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +114,12 @@ def full_name(obj: Obj) -> str:
 
 def is_alive(pod: Obj) -> bool:
     return dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+
+
+def is_fixture(pod: Obj) -> bool:
+    """Part of the node, and not a workload that will end."""
+    owners = {owner["kind"] for owner in owners_of(pod)}
+    return namespace_of(pod) == "kube-system" or bool(owners & {"DaemonSet", "Node"})
 
 
 def not_checked(unread: Mapping[str, str]) -> list[Finding]:

@@ -1,13 +1,11 @@
 """Whether a gang fits its cluster: now, once others have finished, or never."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from muster.diagnosis.capacity import reshaping
-from muster.diagnosis.capacity.amounts import Amounts, footprint, is_device, show, show_all
-from muster.diagnosis.capacity.barriers import barriers
-from muster.diagnosis.capacity.cluster import ClusterFacts, Gang, full_name
+from muster.diagnosis.capacity.amounts import footprint, is_device, show_all
+from muster.diagnosis.capacity.cluster import ClusterFacts, Gang, full_name, is_fixture
 from muster.diagnosis.capacity.placement import (
     Claim,
     Room,
@@ -16,11 +14,17 @@ from muster.diagnosis.capacity.placement import (
     has_pod_affinity,
     rooms_of,
 )
+from muster.diagnosis.capacity.shortage import (
+    culprit_of,
+    holders_of,
+    node_lines,
+    scarce_resources,
+    shortened,
+    what_is_asked,
+)
 from muster.diagnosis.findings import Finding
-from muster.diagnosis.wording import counted, either, listing
-from muster.objects import Obj, dig, namespace_of, owners_of
-
-_MOST_LINES = 8
+from muster.diagnosis.wording import either, listing
+from muster.objects import Obj, dig
 
 
 def fit_findings(gang: Gang, cluster: ClusterFacts) -> list[Finding]:
@@ -32,7 +36,7 @@ def fit_findings(gang: Gang, cluster: ClusterFacts) -> list[Finding]:
     if fits(claims_now, now):
         return []
     claims = _lasting_claims(gang, cluster.nodes)
-    staying = [pod for pod in cluster.pods if _is_fixture(pod) or full_name(pod) in gang.members]
+    staying = [pod for pod in cluster.pods if is_fixture(pod) or full_name(pod) in gang.members]
     submitter = [pod for pod in cluster.pods if full_name(pod) == gang.submitter]
     if not fits(claims, emptied := rooms_of(cluster.nodes, staying)):
         finding = _never(claims, emptied)
@@ -50,7 +54,7 @@ def copies_that_fit(gang: Gang, cluster: ClusterFacts, wanted: int) -> int | Non
     """How many such gangs, up to `wanted`, the idle cluster runs at once. None if not known."""
     if cluster.nodes is None:
         return None
-    staying = [pod for pod in cluster.pods if _is_fixture(pod) or full_name(pod) == gang.submitter]
+    staying = [pod for pod in cluster.pods if is_fixture(pod) or full_name(pod) == gang.submitter]
     claims, rooms = _lasting_claims(gang, cluster.nodes), rooms_of(cluster.nodes, staying)
 
     def hold(copies: int) -> bool:
@@ -63,14 +67,8 @@ def _lasting_claims(gang: Gang, nodes: Sequence[Obj]) -> list[Claim]:
     return [claim_of(demand, nodes, lambda barrier: not barrier.passing) for demand in gang.demands]
 
 
-def _is_fixture(pod: Obj) -> bool:
-    """Part of the node, and not a workload that will end."""
-    owners = {owner["kind"] for owner in owners_of(pod)}
-    return namespace_of(pod) == "kube-system" or bool(owners & {"DaemonSet", "Node"})
-
-
 def _never(claims: Sequence[Claim], rooms: Sequence[Room]) -> Finding:
-    culprit = _culprit(claims, rooms)
+    culprit = culprit_of(claims, rooms)
     shapes = list(reshaping.smaller_shapes(claims, rooms))
     unbarred = [claim._replace(allowed=frozenset(room.name for room in rooms)) for claim in claims]
     if rooms and (not culprit.allowed or (not shapes and fits(unbarred, rooms))):
@@ -85,8 +83,8 @@ def _never(claims: Sequence[Claim], rooms: Sequence[Room]) -> Finding:
         code="insufficient-resources",
         severity="error",
         where=culprit.demand.where,
-        message=f"{_asked(claims, culprit, rooms)}, which can never fit this cluster's nodes",
-        evidence=_node_lines(culprit, rooms, "can give"),
+        message=f"{what_is_asked(claims, culprit, rooms)}, which can never fit this cluster's nodes",
+        evidence=node_lines(culprit, rooms, "can give"),
         fix=either(fixes) or "add nodes, or ask for less",
     )
 
@@ -102,25 +100,25 @@ def _barred(claims: Sequence[Claim], culprit: Claim, rooms: Sequence[Room]) -> F
         severity="error",
         where=culprit.demand.where,
         message=f"{nodes} is closed to {culprit.demand.name}",
-        evidence=_node_lines(culprit, rooms, "can give"),
+        evidence=node_lines(culprit, rooms, "can give"),
         fix=either(fixes) or "loosen the pod's nodeAffinity, or remove its nodeName",
     )
 
 
 def _held_by_submitter(claims: Sequence[Claim], rooms: Sequence[Room], holder: Obj) -> Finding:
-    culprit = _culprit(claims, rooms)
-    scarce = _scarce(claims, rooms)
+    culprit = culprit_of(claims, rooms)
+    scarce = scarce_resources(claims, rooms)
     held = {name: amount for name, amount in footprint(holder).items() if name in scarce}
     return Finding(
         code="insufficient-resources",
         severity="error",
         where=culprit.demand.where,
         message=(
-            f"{_asked(claims, culprit, rooms)}, and {show_all(held) or 'the room'} is held by pod "
+            f"{what_is_asked(claims, culprit, rooms)}, and {show_all(held) or 'the room'} is held by pod "
             f"{full_name(holder)}, which submitted this run: while it waits for the run, "
             "that will never be freed"
         ),
-        evidence=_node_lines(culprit, rooms, "has free"),
+        evidence=node_lines(culprit, rooms, "has free"),
         fix=(
             f"take {listing(held) or 'the resources'} off the pod that submits the run: "
             "what it asks for does not pass to the job's pods"
@@ -129,8 +127,8 @@ def _held_by_submitter(claims: Sequence[Claim], rooms: Sequence[Room], holder: O
 
 
 def _busy(claims: Sequence[Claim], rooms: Sequence[Room], gang: Gang) -> Finding:
-    culprit = _culprit(claims, rooms)
-    holders = _holders(claims, rooms, gang)
+    culprit = culprit_of(claims, rooms)
+    holders = holders_of(claims, rooms, gang)
     lines = [f"pod {name} holds {show_all(held)}" for name, held in holders.items()]
     state = f"that is held by {listing(f'pod {name}' for name in holders)}"
     return Finding(
@@ -138,10 +136,10 @@ def _busy(claims: Sequence[Claim], rooms: Sequence[Room], gang: Gang) -> Finding
         severity="warning",
         where=culprit.demand.where,
         message=(
-            f"{_asked(claims, culprit, rooms)}, which the cluster has but cannot give now"
+            f"{what_is_asked(claims, culprit, rooms)}, which the cluster has but cannot give now"
             + (f": {state}" if holders else "")
         ),
-        evidence=(*_node_lines(culprit, rooms, "has free"), *_shortened(lines)),
+        evidence=(*node_lines(culprit, rooms, "has free"), *shortened(lines)),
         fix=either(
             [
                 "wait for them to finish" if holders else "wait for the nodes to come back",
@@ -149,85 +147,6 @@ def _busy(claims: Sequence[Claim], rooms: Sequence[Room], gang: Gang) -> Finding
             ]
         ),
     )
-
-
-def _culprit(claims: Sequence[Claim], rooms: Sequence[Room]) -> Claim:
-    """A role that does not fit even alone, or else the one with the most pods."""
-    return max(claims, key=lambda c: (not c.allowed, not fits([c], rooms), c.wanted))
-
-
-def _asked(claims: Sequence[Claim], culprit: Claim, rooms: Sequence[Room]) -> str:
-    """`2 Worker pods ask for 1 nvidia.com/gpu each`"""
-    scarce = _scarce(claims, rooms)
-    together = [claim for claim in claims if scarce & claim.needs.keys()]
-    phrases = []
-    for claim in together if fits([culprit], rooms) and together else [culprit]:
-        count = claim.wanted + claim.demand.placed
-        needs = show_all({k: n for k, n in claim.needs.items() if k in scarce and k != "pods"})
-        name = claim.demand.name
-        phrases.append(
-            f"{name} asks for {needs or 'a node'}"
-            if count == 1
-            else f"{count} {name} pods ask for {needs or 'a place'} each"
-        )
-    return listing(phrases)
-
-
-def _scarce(claims: Sequence[Claim], rooms: Sequence[Room]) -> set[str]:
-    """The resources that would keep the gang out by themselves, or else all that it asks for."""
-    names = {name for claim in claims for name in claim.needs}
-    counted_only = [_without_rules(claim) for claim in claims]
-    alone = {
-        name
-        for name in names
-        if not fits(
-            [c._replace(needs={name: c.needs[name]}) for c in counted_only if name in c.needs],
-            rooms,
-        )
-    }
-    return alone or names
-
-
-def _without_rules(claim: Claim) -> Claim:
-    return claim._replace(demand=claim.demand._replace(pod={**claim.demand.pod, "spec": {}}))
-
-
-def _holders(claims: Sequence[Claim], rooms: Sequence[Room], gang: Gang) -> dict[str, Amounts]:
-    """Other people's pods that hold what is scarce, the greediest first."""
-    scarce = sorted(_scarce(claims, rooms), key=lambda name: (not is_device(name), name))
-    if len(scarce) > 1:
-        scarce = [name for name in scarce if name != "pods"]
-    held = {}
-    for room in rooms:
-        if any(room.name in claim.allowed for claim in claims):
-            for pod in room.residents:
-                share = {name: n for name, n in footprint(pod).items() if name in scarce}
-                if share and not _is_fixture(pod) and full_name(pod) not in gang.members:
-                    held[full_name(pod)] = share
-    ranked = sorted(held, key=lambda pod: [-held[pod].get(name, 0) for name in scarce])
-    return {pod: held[pod] for pod in ranked}
-
-
-def _node_lines(claim: Claim, rooms: Sequence[Room], verb: str) -> tuple[str, ...]:
-    """What stands in the way on each node. Nodes with the same story share a line."""
-    stories = defaultdict(list)
-    for room in sorted(rooms, key=lambda room: room.name not in claim.allowed):
-        faults = [barrier.text for barrier in barriers(claim.demand.pod, room.node)]
-        faults += [
-            f"is short of {show_all({name: lack})} ({verb} {show(room.left(name), name)})"
-            for name, lack in room.shortfall(claim.needs).items()
-        ]
-        fitting = counted(room.slots(claim.needs), f"{claim.demand.name} pod")
-        stories["; ".join(faults) or f"has room for {fitting}"].append(room.name)
-    lines = [
-        f"{listing(names)}: {'each ' * (len(names) > 1)}{story}" for story, names in stories.items()
-    ]
-    return _shortened(lines) or ("the cluster has no nodes",)
-
-
-def _shortened(lines: Sequence[str]) -> tuple[str, ...]:
-    rest = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
-    return (*lines[:_MOST_LINES], *rest)
 
 
 def _absent_devices(claim: Claim, rooms: Sequence[Room]) -> Iterator[str]:
