@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import struct
+from base64 import b64encode
 
 import yaml
 
@@ -56,7 +58,8 @@ def test_values_reach_the_program_intact_with_or_without_a_shell(muster):
     ]
     muster("run", muster.write(search))
     [trial] = trials(muster)
-    printed, name = muster("logs", trial["name"], "--replica", "worker").stdout.splitlines()
+    [log] = muster.json("logs", trial["name"])["logs"]
+    printed, name = log["text"].splitlines()
     expected = [value, f"--quoted={value}", value, "--two", "words", value]
     assert json.loads(printed.removesuffix(" loss=1")) == expected
     assert name == trial["name"]
@@ -141,6 +144,17 @@ def test_metrics_are_read_from_a_file(muster):
         [[1, 5], [2, 1]],
         [[1, 5], [2, 2]],
     ]
+
+
+def test_metrics_are_read_from_event_files(muster):
+    value = b"\x0a\x04loss\x15" + struct.pack("<f", 0.25)
+    event = b"\x2a\x0d\x0a\x0b" + value
+    record = b64encode(struct.pack("<QI", len(event), 0) + event + bytes(4)).decode()
+    script = f"mkdir /events/run; echo {record} | base64 -d > /events/run/events.out.tfevents.1"
+    source = {"fileSystemPath": {"path": "/events"}}
+    collector = {"collector": {"kind": "TensorFlowEvent"}, "source": source}
+    search = search_of(muster, script=script, trials=1, metricsCollectorSpec=collector)
+    assert "with loss=0.25" in muster("run", muster.write(search)).stderr
 
 
 def test_a_larger_budget_resumes_a_search_that_allows_it(muster):

@@ -46,8 +46,9 @@ def rows(trials: Sequence[Trial]) -> list[str]:
         ]
         for trial in trials
     ]
-    cause = "CAUSE" if any(row[-1] for row in cells) else ""
-    return table(cells, header=["TRIAL", "STATE", *metrics, *parameters, "TOOK", cause])
+    header = ["TRIAL", "STATE", *metrics, *parameters, "TOOK", "CAUSE"]
+    width = None if any(row[-1] for row in cells) else -1
+    return table([row[:width] for row in cells], header=header[:width])
 
 
 def sentence(trial: Trial) -> str:

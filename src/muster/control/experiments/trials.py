@@ -15,6 +15,7 @@ from muster.control.experiments.writing import store
 from muster.control.recorder import Recorder
 from muster.control.work_queue import WorkQueue
 from muster.errors import AlreadyExists, Denied, Forbidden, NotFound, NotServed, Rejected
+from muster.jobs.plan import Event
 from muster.objects import Obj, is_deleting, is_owned_by, merge_patch, name_of
 from muster.resources import Resource
 from muster.times import timestamp
@@ -125,13 +126,15 @@ class TrialController:
         seen = replace(seen, results=live.readings.results(), verdict=live.verdict)
         plan = trial_planner.plan(seen, clock.now())
 
-        misses = bool(seen.results and seen.results.hint)
+        miss = seen.results.hint if seen.results else ""
+        if is_new_miss := bool(miss and not live.told_of_miss):
+            plan.events.append(Event("Warning", "MetricNotFound", f"{trial}: {miss}"))
         due_in = live.stored_at + _REPORT_SECONDS - time.monotonic()
-        if not (plan.is_news or due_in <= 0 or (misses and not live.told_of_miss)):
+        if not (plan.is_news or due_in <= 0 or is_new_miss):
             self.queue.add_after(key, due_in)
             return trial
         stored = await store(self._backend, trial.obj, plan.status, plan.annotations)
-        live.stored_at, live.told_of_miss = time.monotonic(), misses
+        live.stored_at, live.told_of_miss = time.monotonic(), bool(miss)
         self._holdings.record(stored)
         for event in plan.events:
             self._recorder.record(trial, event)
