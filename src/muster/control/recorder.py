@@ -23,11 +23,15 @@ log = logging.getLogger(__name__)
 
 class Recorder:
     def __init__(self, backend: Backend, throttle: Throttle) -> None:
+        self.warnings_only = False
+        """For jobs that are deleted as soon as they end, when nobody could read the rest."""
         self._backend = backend
         self._throttle = throttle
         self._backlog: asyncio.Queue[Obj] = asyncio.Queue(_BACKLOG)
 
     def record(self, run: Run, event: Event) -> None:
+        if self.warnings_only and event.type == "Normal":
+            return
         context = {"job": f"{run.namespace}/{run.name}", "kind": run.kind, "reason": event.reason}
         log.info("%s", event.message, extra=context)
         now = timestamp(clock.now())
