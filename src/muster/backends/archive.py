@@ -37,7 +37,10 @@ class Archive:
         return os.fdopen(descriptor, "wb", buffering=0)
 
     def find(self, pod_uid: str, container: str) -> Path | None:
-        return next(self.folder.glob(f"*_{container}_{pod_uid}.log"), None)
+        ending = f"_{container}_{pod_uid}.log"  # not in the pattern, which would be compiled anew
+        return next(
+            (each for each in self.folder.glob("*.log") if each.name.endswith(ending)), None
+        )
 
     def names(self) -> list[LogName]:
         """Oldest first."""
