@@ -1,10 +1,10 @@
 """Real training with PyTorch."""
 
+import os
 import re
 
-from muster.frameworks.registry import view
 from tests.support.frameworks import example
-from tests.support.needs import REPOSITORY
+from tests.support.needs import REPOSITORY, need
 from tests.support.ranks import lines, saved
 
 GRADIENTS = """
@@ -18,14 +18,13 @@ dist.destroy_process_group()
 """
 
 
-def from_the_repository(muster, manifest, **pod_spec):
+def from_the_repository(muster, job, **pod_spec):
     """The arguments that run an example, whose script is named from the repository's root."""
-    job = view(manifest)
+    need(muster.is_local or os.getenv("MUSTER_TEST_LAB"), "nodes that see this machine's files")
     for role in job.roles.values():
         role.template["spec"] |= pod_spec
-        job.container_of(role.name)["workingDir"] = str(REPOSITORY)
     where = ["--code", REPOSITORY] if muster.is_local else ["--image", muster.image]
-    return ["run", muster.write(manifest), *where]
+    return ["run", muster.write(job.obj), *where]
 
 
 def test_gradients_cross_ranks(muster):
@@ -45,16 +44,16 @@ def test_the_example_learns_all_digits_with_each_rank_on_its_own_node(muster):
 
 
 def test_a_job_stopped_midway_saves_a_checkpoint_and_finishes_from_it(muster, tmp_path):
-    manifest = example("checkpoint/job.yaml")
-    for role in view(manifest).roles:
-        view(manifest).container_of(role)["args"] = [
+    job = example("checkpoint/job.yaml")
+    for role in job.roles:
+        job.container_of(role)["args"] = [
             *("--checkpoints", "/checkpoints", "--steps", "100000000"),
             *("--until-file", "/checkpoints/enough"),
         ]
     folder = tmp_path / "checkpoints"
     folder.mkdir()
     volume = {"name": "checkpoints", "hostPath": {"path": str(folder)}}
-    running = muster.start(*from_the_repository(muster, manifest, volumes=[volume]))
+    running = muster.start(*from_the_repository(muster, job, volumes=[volume]))
     running.until_it_says("step=300 ")
     assert not (folder / "checkpoint.pt").exists()
     muster("suspend", "checkpoint")
