@@ -1,5 +1,6 @@
 """`muster check`, and `run`'s use of it. A mistake is made, seen to do harm, and mended."""
 
+import shutil
 import subprocess
 import sys
 
@@ -8,7 +9,8 @@ import yaml
 
 from tests.support.checking import check, mended, runs_cleanly, verdicts
 from tests.support.manifests import pytorch_job
-from tests.support.needs import REPOSITORY
+from tests.support.needs import REPOSITORY, need
+from tests.support.shapes import job, role
 
 MANUAL = (REPOSITORY / "docs/check.md").read_text()
 
@@ -82,6 +84,24 @@ def test_an_error_stops_a_run_that_would_indeed_fail(local):
     assert "trained" in runs_cleanly(local, mended(glued, finding)).stdout
 
 
+@pytest.mark.parametrize(
+    ("code", "job_name", "container_name"),
+    [("invalid-name", "resnet-" * 8 + "v1", "pytorch"), ("wrong-container-name", "j", "trainer")],
+)
+def test_the_name_that_is_offered_works(local, code, job_name, container_name):
+    main = {"name": container_name, "command": ["true"]}
+    misnamed = pytorch_job(workers=0, name=job_name, container=main)
+
+    [finding] = check(local, misnamed)
+    offered = finding["fix"].removeprefix("use `name: ").removesuffix("`")
+
+    assert verdicts([finding]) == [("error", code)]
+    if code == "invalid-name":
+        runs_cleanly(local, pytorch_job(workers=0, name=offered, container=main))
+    else:
+        runs_cleanly(local, pytorch_job(workers=0, container={**main, "name": offered}))
+
+
 SLIPS = {
     "a shell's variable": (["--rank=$RANK"], "['--rank=$RANK']", "['--rank=0']"),
     "a flag glued to its value": (["--epochs 3"], "['--epochs 3']", "['--epochs', '3']"),
@@ -114,3 +134,16 @@ def test_standalone_replicas_train_alone_until_the_flags_go(local):
     assert finding["code"] == "rendezvous-timeout"
     assert [line[-1] for line in before.stdout.splitlines() if "|" in line].count("1") == 2
     assert [line[-1] for line in after.stdout.splitlines() if "|" in line].count("2") == 2
+
+
+def test_the_rank_count_that_is_offered_fills_the_slots(local):
+    need(shutil.which("mpirun"), "Open MPI")
+
+    def ranks(count):
+        command = ["mpirun", "--allow-run-as-root", "-np", count, "echo", "trained"]
+        return job("MPIJob", Launcher=role(container={"command": command}), Worker=role(2))
+
+    [finding] = check(local, ranks("3"))
+
+    assert verdicts([finding]) == [("error", "mpi-slots")] and "`-np 2`" in finding["fix"]
+    assert runs_cleanly(local, ranks("2")).stdout.count("trained") == 2

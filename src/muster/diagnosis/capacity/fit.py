@@ -83,7 +83,7 @@ def _never(claims: Sequence[Claim], rooms: Sequence[Room]) -> Finding:
         code="insufficient-resources",
         severity="error",
         where=culprit.demand.where,
-        message=f"{what_is_asked(claims, culprit, rooms)}, which can never fit this cluster's nodes",
+        message=f"{what_is_asked(claims, culprit, rooms)}, which can never fit this cluster",
         evidence=node_lines(culprit, rooms, "can give"),
         fix=either(fixes) or "add nodes, or ask for less",
     )
@@ -114,9 +114,9 @@ def _held_by_submitter(claims: Sequence[Claim], rooms: Sequence[Room], holder: O
         severity="error",
         where=culprit.demand.where,
         message=(
-            f"{what_is_asked(claims, culprit, rooms)}, and {show_all(held) or 'the room'} is held by pod "
-            f"{full_name(holder)}, which submitted this run: while it waits for the run, "
-            "that will never be freed"
+            f"{what_is_asked(claims, culprit, rooms)}, and {show_all(held) or 'the room'} "
+            f"is held by pod {full_name(holder)}, which submitted this run: "
+            "while it waits for the run, that will never be freed"
         ),
         evidence=node_lines(culprit, rooms, "has free"),
         fix=(
