@@ -39,7 +39,7 @@ _NO_PEER_INVOLVED = re.compile(
 def plain_lines(log: str) -> list[str]:
     """The lines as a terminal would leave them: no colours, and each progress bar's last state."""
     drawn = (line.rstrip("\r").rpartition("\r")[2] for line in log.split("\n"))
-    lines = (_ESCAPES.sub("", line).rstrip() for line in drawn)
+    lines = ((line if line.isprintable() else _ESCAPES.sub("", line)).rstrip() for line in drawn)
     return [line[:_LONGEST_LINE] for line in lines if line]
 
 

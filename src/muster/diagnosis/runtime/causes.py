@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from muster.diagnosis.findings import Finding
-from muster.diagnosis.runtime import containers, gpus, memory, network, program
+from muster.diagnosis.runtime import containers, gpus, memory, network, program, training
 from muster.diagnosis.runtime.deaths import Death, Verdict
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.quoting import quote, who
@@ -92,7 +92,7 @@ def causes(facts: Facts, deaths: Sequence[Death], *, awaited: str = "") -> Itera
     `awaited` names replicas that have not started, which explains any peer's timeout.
     """
     judged = [(death, judge(death)) for death in deaths]
-    echoes = [pair for pair in judged if _is_echo(pair, judged, awaited=bool(awaited))]
+    echoes = _echoes(judged, awaited=bool(awaited))
     echoed = {id(death) for death, _ in echoes}
     groups: dict[tuple[str, str], list[_Judged]] = {}
     for death, verdict in judged:
@@ -117,7 +117,7 @@ def out_of_step(facts: Facts, deaths: Sequence[Death]) -> Iterator[Finding]:
         if not (member and member.replica) or facts.job.restarts_alone(member.replica):
             return
         # One that died before the others joined it has left nobody waiting.
-        if judge(death).code in _SECOND_HAND:
+        if judge(death).code in _SECOND_HAND or facts.log(member).find(training.PROGRESS):
             return
         if older := [m for m in facts.running if not containers.in_focus(m).get("restartCount")]:
             yield Finding(
@@ -129,22 +129,25 @@ def out_of_step(facts: Facts, deaths: Sequence[Death]) -> Iterator[Finding]:
             )
 
 
-def _is_echo(pair: _Judged, judged: Sequence[_Judged], *, awaited: bool) -> bool:
-    death, verdict = pair
-    if verdict.code not in _SECOND_HAND or death.failure.reason in (HUNG, PEER_NOT_READY):
-        return False
-    return awaited or any(
-        _directness(*other) < _directness(*pair)
-        for other in judged
-        if other[0].failure.attempt == death.failure.attempt
-    )
+def _echoes(judged: Sequence[_Judged], *, awaited: bool) -> list[_Judged]:
+    """The deaths that a more direct one in the same attempt accounts for."""
+    nearest: dict[int, int] = {}
+    for death, verdict in judged:
+        attempt, distance = death.failure.attempt, _distance(death, verdict)
+        if death.failure.reason != PEER_NOT_READY:
+            nearest[attempt] = 0 if awaited else min(nearest.get(attempt, distance), distance)
+    return [
+        (death, verdict)
+        for death, verdict in judged
+        if death.failure.reason != PEER_NOT_READY
+        and _distance(death, verdict) > nearest[death.failure.attempt]
+    ]
 
 
-def _directness(death: Death, verdict: Verdict) -> int:
-    if death.failure.reason == PEER_NOT_READY:
-        return len(_SECOND_HAND)
+def _distance(death: Death, verdict: Verdict) -> int:
+    """How far from the trouble's source a death lies. At 0, it is the source."""
     second_hand = verdict.code in _SECOND_HAND and death.failure.reason != HUNG
-    return _SECOND_HAND.index(verdict.code) if second_hand else -1
+    return 1 + _SECOND_HAND.index(verdict.code) if second_hand else 0
 
 
 def _cause(facts: Facts, group: Sequence[_Judged]) -> Finding:

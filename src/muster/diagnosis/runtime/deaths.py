@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from muster.diagnosis.runtime import containers
 from muster.diagnosis.runtime.facts import Facts, KeptLog
+from muster.frameworks import labels
 from muster.frameworks.replicas import Role
 from muster.jobs import last_words
 from muster.jobs.blame import failure_of
 from muster.jobs.history import RESIZED, Failure
 from muster.jobs.members import Member, describe_exit
-from muster.objects import Obj, dig, name_of
+from muster.objects import Obj, annotations_of, dig, name_of
 from muster.times import parse_time, timestamp
 
 _SCENE_LINES = 80
@@ -133,7 +134,8 @@ def _of_pods(facts: Facts) -> Iterator[Death]:
         status, log = containers.in_focus(member), facts.log(member)
         text = log.previous if containers.is_running(status) else log.tail
         failure = failure_of(member, crash, text, facts.now)
-        if (member.stopped or member.disruption == "Deleted") and not _spoke_first(failure):
+        dismissed = member.stopped or member.disruption == "Deleted"
+        if dismissed and not (_has_raised(failure) and _ended_by_fault(facts, member.attempt)):
             continue
         if member.disruption not in (None, "Deleted"):
             failure = replace(failure, reason=member.disruption or "", own_fault=False)
@@ -143,9 +145,13 @@ def _of_pods(facts: Facts) -> Iterator[Death]:
         yield Death(facts, failure, text, member, in_place)
 
 
-def _spoke_first(failure: Failure) -> bool:
-    """Whether a pod that was being stopped anyway has died of something else."""
+def _has_raised(failure: Failure) -> bool:
     return failure.exit_code == 1 and bool(_EXCEPTION.match(failure.error))
+
+
+def _ended_by_fault(facts: Facts, attempt: int) -> bool:
+    """Ranks also lose each other when a job is suspended or stopped, and that is no news."""
+    return any(f.attempt == attempt and f.reason != RESIZED for f in facts.history.failures)
 
 
 def _pod_message(member: Member) -> str:
@@ -155,10 +161,13 @@ def _pod_message(member: Member) -> str:
 def _of_kept_log(facts: Facts, kept: KeptLog) -> Death | None:
     """Its pod is gone, so only an exception shows that it did not end well."""
     error = last_words.own_error(kept.log.tail)
-    if facts.status.state == "Succeeded" or not _EXCEPTION.match(error):
-        return None
-    # Where the first cause was saved, the other logs can only add its echoes.
-    if facts.history.failures and not last_words.is_echo(error):
+    if facts.local or labels.HISTORY in annotations_of(facts.job.obj):
+        # muster saves the first cause itself, so the other logs can only add its echoes.
+        counts = _ended_by_fault(facts, kept.attempt) and last_words.is_echo(error)
+    else:
+        state = facts.status.state
+        counts = state == "Failed" or not (facts.members or state in ("Succeeded", "Suspended"))
+    if not (counts and _EXCEPTION.match(error)):
         return None
     role = next((r.role for r in facts.job.replicas if r.name == kept.replica), "")
     failure = Failure(

@@ -9,9 +9,7 @@ from muster.diagnosis.runtime.quoting import place, quote, who
 from muster.jobs.last_words import plain_lines
 from muster.jobs.members import Member, Phase
 
-_PROGRESS = re.compile(
-    r"(?<![a-z])(?:loss|accuracy|acc)\b[ \t]*[=:][ \t]*[-+]?\.?\d", re.IGNORECASE
-)
+PROGRESS = re.compile(r"(?<![a-z])(?:loss|accuracy|acc)\b[ \t]*[=:][ \t]*[-+]?\.?\d", re.IGNORECASE)
 _ALONE = re.compile(
     r"\brank[ =:]*0 (?:of|/) ?1\b(?![./])|"
     r"\b(?:world[ _]size|num_replicas_in_sync)[ =:]+1\b(?!\.\d)",
@@ -65,7 +63,7 @@ _Sign = tuple[Member, str, str]
 
 def _server_trains(facts: Facts) -> Iterator[_Sign]:
     for member in facts.members:
-        if facts.is_server(member) and (line := facts.log(member).find(_PROGRESS)):
+        if facts.is_server(member) and (line := facts.log(member).find(PROGRESS)):
             yield member, f"{member.name} is a parameter server, yet it is training", line
 
 
@@ -87,5 +85,5 @@ def _trained_without_peers(facts: Facts) -> Iterator[_Sign]:
     for member in ranks:
         ended = member.exit.at if member.exit and member.phase is Phase.SUCCEEDED else None
         later = [m for m in ranks if ended and m.started_at and m.started_at > ended]
-        if (absent or later) and (line := facts.log(member).find(_PROGRESS)):
+        if (absent or later) and (line := facts.log(member).find(PROGRESS)):
             yield member, f"{member.name} trained before {who(absent or later)} had started", line

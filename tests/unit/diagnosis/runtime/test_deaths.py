@@ -3,10 +3,11 @@
 import pytest
 
 from muster.diagnosis.runtime.explain import explain
+from muster.diagnosis.runtime.facts import KeptLog, Log
 from tests.support import shapes
 from tests.support.fixes import apply_fix
 from tests.support.manifests import pytorch_job
-from tests.support.runs import exited, facts_of, raised, running, traceback, unschedulable
+from tests.support.runs import NOW, exited, facts_of, raised, running, traceback, unschedulable
 
 ONE_GPU = {"resources": {"limits": {"nvidia.com/gpu": 1, "memory": "4Gi"}}}
 CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:4"
@@ -249,3 +250,21 @@ def test_a_failure_that_fits_nothing_says_so_and_shows_what_there_is():
 
     assert finding.code == "unexplained"
     assert finding.evidence == ("pytorchjob/j: The moon was full.", "master-0: all done")
+
+
+@pytest.mark.parametrize(
+    ("state", "codes"), [("Failed", ["user-code-error", "peer-lost"]), ("Suspended", [])]
+)
+def test_logs_that_outlived_their_pods(state, codes):
+    errors = {"master-0": CLOSED, "worker-0": "KeyError: 'label'"}
+    kept = [KeptLog(name, 0, "", Log(traceback(error)), NOW) for name, error in errors.items()]
+
+    found = explain(facts_of(pytorch_job(), state=state, kept_logs=kept))
+
+    assert [finding.code for finding in found] == codes
+
+
+def test_ranks_that_lost_each_other_in_a_suspension_are_no_news_once_resumed():
+    kept = [KeptLog("master-0", 0, "", Log(traceback(CLOSED)), NOW)]
+
+    assert explain(facts_of(pytorch_job(), running(), running(), local=True, kept_logs=kept)) == []

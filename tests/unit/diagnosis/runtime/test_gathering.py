@@ -1,0 +1,72 @@
+"""How much is read, from a stand-in for a cluster far larger than a test can start."""
+
+from collections import Counter
+from datetime import timedelta
+
+from muster.backends.interface import Output
+from muster.control.gathering.gather import Means, gather
+from muster.control.stalls import StallFinder
+from muster.diagnosis.runtime.explain import explain
+from muster.errors import Forbidden
+from tests.support.manifests import pytorch_job
+from tests.support.runs import exited, facts_of, running, traceback
+
+MEANS = Means(local=False, silence=timedelta(minutes=5))
+NO_LIBRARY = "Could not load dynamic library 'libcudnn.so.8'\n"
+
+
+class EndlessLogs:
+    def __init__(self, ending=""):
+        self.ending = ending
+        self.served = Counter()
+
+    async def find(self, resource, namespace, **selectors):
+        raise Forbidden(f"you may not list {resource.plural}")
+
+    async def tail_log(self, pod, container, *, lines, max_bytes, previous=False):
+        self.served[pod["metadata"]["name"]] += max_bytes
+        return (("." * 9999 + "\n") * 8 + self.ending)[-max_bytes:]
+
+    async def read_log(self, pod, container):
+        while True:
+            self.served[pod["metadata"]["name"]] += 4096
+            yield NO_LIBRARY.encode().ljust(4096, b"\n")
+
+    async def last_output(self, pod, container):
+        return None
+
+    async def capture(self, pod, container, command):
+        return Output(0, "0, 0, 1\n") if "nvidia-smi" in command[-1] else Output(127, "")
+
+
+async def test_a_huge_job_costs_a_few_megabytes_and_its_first_death_is_among_them():
+    made = facts_of(pytorch_job(workers=599), *[exited(1)] * 599, exited(1, at=99), state="Failed")
+    backend = EndlessLogs(traceback("KeyError: 'label'"))
+
+    cause, *_, unseen = explain(await gather(backend, made.job, MEANS, made.members))
+
+    assert backend.served.total() < 6 * 2**20
+    assert (cause.code, cause.where) == ("user-code-error", "pod/j-worker-598")
+    assert unseen.message == "not checked: the logs of 88 pods; events"
+
+
+async def test_what_was_said_at_the_start_of_a_long_log_counts():
+    job = pytorch_job(workers=0, container={"resources": {"limits": {"nvidia.com/gpu": 1}}})
+    made = facts_of(job, running(since=timedelta(days=36500).total_seconds()))
+
+    found = explain(await gather(EndlessLogs(), made.job, MEANS, made.members))
+
+    assert [each.code for each in found] == [
+        "collective-hang",
+        "cuda-libraries",
+        "gpu-idle",
+        "not-checked",
+    ]
+    assert "py-spy is missing: add it to the image" in found[-1].evidence
+
+
+async def test_an_operator_asks_nothing_about_a_job_whose_pods_run():
+    made, finder = facts_of(pytorch_job(), running(), running()), StallFinder()
+
+    assert await finder.cause(None, made.job, made.members) is None
+    assert finder.look_again is None
