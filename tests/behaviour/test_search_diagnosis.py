@@ -36,6 +36,8 @@ def test_the_error_that_kills_every_trial_outlives_their_jobs(muster):
     assert "[missing-module]" in start(muster, search).finish(code=1).stderr
     (finding,) = why(muster)
     assert "timm_" in finding["message"] and "1 other trial" in finding["message"]
+    trial = muster.json("get", "search")["status"]["failedTrialList"][0]
+    assert [each["code"] for each in why(muster, trial)] == ["missing-module"]
 
 
 def test_the_example_tunes_a_real_model(muster):

@@ -7,9 +7,11 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from muster.client.explaining import SILENCE, Explanation
+from muster.client.lookup import find_run
 from muster.client.target import Target
 from muster.diagnosis.findings import Finding
-from muster.errors import MusterError
+from muster.errors import Forbidden, MusterError, NotServed
+from muster.frameworks.run import Run
 from muster.tuning.experiment import Experiment
 from muster.tuning.trial import Trial
 
@@ -17,6 +19,18 @@ if TYPE_CHECKING:
     from muster.control.gathering.experiments import MeansFor
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 3.0, 60.0
+
+
+async def find_run_or_its_trial(target: Target, reference: str) -> Run:
+    """A Trial is preferred to its job: it knows of the metrics, and it outlives the job."""
+    word, _, name = reference.rpartition("/")
+    if word.lower() in ("", "trial", "trials"):
+        with suppress(Forbidden, NotServed):
+            fields = {"metadata.name": name}
+            for obj in await target.backend.find(Trial.resource, target.scope, fields=fields):
+                return Trial(obj)
+        reference = name
+    return await find_run(target, reference)
 
 
 async def why(target: Target, run: Experiment | Trial, silence: timedelta = SILENCE) -> Explanation:
@@ -29,7 +43,7 @@ async def why(target: Target, run: Experiment | Trial, silence: timedelta = SILE
         return Explanation(summarise(facts), explain(facts))
     parent = Experiment(await backend.get(Experiment.resource, run.namespace, run.experiment_name))
     findings = explain_trial(parent, run, await gather_trial(backend, run, means))
-    return Explanation(f"{run} is {run.state}", findings)
+    return Explanation(f"{run}: {run.state}", findings)
 
 
 async def watch_trials(

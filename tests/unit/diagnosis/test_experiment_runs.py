@@ -36,7 +36,9 @@ def trial_of(search, state, *lines, number=0, value="1", message=""):
     for line in lines:
         heard.feed(line)
     obj["metadata"]["annotations"][metrics.ANNOTATION] = heard.encode()
-    return in_state(obj, state, message=message)
+    obj = in_state(obj, state, message=message)
+    obj["status"]["observation"] = heard.observation()
+    return obj
 
 
 def facts_of(search, *others, minutes=5):
@@ -100,6 +102,13 @@ def test_a_healthy_search_has_no_findings():
     )
 
 
+def test_a_trial_whose_objective_is_nan():
+    search = in_state(experiment(), "Running")
+    (finding,) = why(search, trial_of(search, "Succeeded", "loss=nan", value="0.9"), minutes=0)
+    assert finding.code == "loss-diverged"
+    assert finding.evidence[0].endswith("loss=nan, with x=0.9")
+
+
 def test_nobody_has_picked_it_up():
     assert why(in_state(experiment(), None), minutes=0) == []
     assert verdicts(why(in_state(experiment(), None))) == [("error", "no-operator")]
@@ -117,7 +126,7 @@ def test_no_new_trials_after_the_first_batch():
     told = "The response contains unexpected trials"
     subject = {"kind": "Suggestion", "name": "search"}
     event = EVENT.new("e", "team", involvedObject=subject, type="Warning", message=told)
-    objects = trial_of(search, "Succeeded"), event
+    objects = trial_of(search, "Succeeded", "loss=1"), event
     assert why(search, *objects, minutes=0) == []
     (finding,) = why(search, *objects)
     assert finding.code == "search-stalled"
@@ -126,7 +135,9 @@ def test_no_new_trials_after_the_first_batch():
 
 def test_katib_waits_for_ever_after_the_last_point():
     search = in_state(experiment(choice("x", "a", "b"), maxTrialCount=9), "Running")
-    trials = [trial_of(search, "Succeeded", number=n, value=x) for n, x in enumerate("ab")]
+    trials = [
+        trial_of(search, "Succeeded", "loss=1", number=n, value=x) for n, x in enumerate("ab")
+    ]
     assert verdicts(why(search, *trials)) == [("error", "search-exhausted")]
 
 
@@ -163,7 +174,7 @@ def test_trials_that_fail_alike_are_told_once_and_matter_less_if_others_succeed(
     (finding,) = why(search, *failed, minutes=0)
     assert verdicts([finding]) == [("error", "missing-module")]
     assert "2 other trials" in finding.message
-    good = trial_of(search, "Succeeded", number=3)
+    good = trial_of(search, "Succeeded", "loss=1", number=3)
     assert verdicts(why(search, *failed, good, minutes=0)) == [("warning", "missing-module")]
 
 

@@ -43,6 +43,7 @@ def explain(facts: SearchFacts) -> list[Finding]:
         *(Finding.of(flaw, document) for flaw in flaws if flaw.severity == "error"),
         *search.suggester_failed(facts),
         *_of_trials(facts),
+        *search.no_numbers(facts),
         *search.exhausted(facts, design.points_in(experiment) if is_sound else None),
         *(Finding.of(flaw, document) for flaw in flaws if flaw.severity != "error"),
     ]
@@ -67,7 +68,9 @@ def explain_trial(experiment: Experiment, trial: Trial, job: Facts | None) -> li
         ]
     is_explained = any(each.severity != "note" and each.code not in _NO_NEWS for each in found)
     if trial.state is TrialState.FAILED and not any(map(_is_a_cause, found)):
-        found = [_as_told(trial), *(each for each in found if each.code not in _NO_NEWS)]
+        quoted = [line for each in found if each.code in _NO_NEWS for line in each.evidence]
+        told = replace(_as_told(trial), evidence=tuple(x for x in quoted if trial.name not in x))
+        found = [told, *(each for each in found if each.code not in _NO_NEWS)]
     elif trial.state is TrialState.PENDING and trial.cause and not is_explained:
         found.insert(0, _as_told(trial))
     return [*found, *trial_findings(trial)]
@@ -109,7 +112,10 @@ def _is_a_cause(finding: Finding) -> bool:
 
 def _as_told(trial: Trial) -> Finding:
     """The Trial's own account, where no rule has a better one."""
-    where, message = f"trial/{trial.name}", one_line(trial.cause)
+    where, message = (
+        f"trial/{trial.name}",
+        one_line(trial.cause).removeprefix(f"{trial} has failed: "),
+    )
     if not trial.finished:
         fix = "it starts by itself once that is put right"
         return Finding(

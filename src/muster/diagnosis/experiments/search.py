@@ -9,10 +9,10 @@ from muster.diagnosis.runtime.creation import OPERATOR_PATIENCE
 from muster.diagnosis.runtime.quoting import one_line, quote, quote_event
 from muster.diagnosis.wording import counted
 from muster.jobs.status import State, Status
-from muster.objects import dig, name_of
+from muster.objects import dig, name_of, named
 from muster.times import format_duration, parse_time
 from muster.tuning import planner
-from muster.tuning.trial import ACTIVE
+from muster.tuning.trial import ACTIVE, SCORED
 
 _PATIENCE = timedelta(minutes=1)
 _SEARCH_FAILED = "the search failed: "
@@ -70,6 +70,23 @@ def suggester_failed(facts: SearchFacts) -> Iterator[Finding]:
                     if starved
                     else f"read its log: kubectl logs --previous {name_of(pod)}",
                 )
+
+
+def no_numbers(facts: SearchFacts) -> Iterator[Finding]:
+    ended = facts.having(*SCORED)
+    if not (unscored := [trial for trial in ended if trial.score is None]):
+        return
+    trial, name = unscored[0], unscored[0].objective.name
+    latest = dig(named(trial.observation.get("metrics"), name), "latest", default="unavailable")
+    point = " ".join(f"{key}={value}" for key, value in trial.assignments.items())
+    yield Finding(
+        code="loss-diverged",
+        severity="error" if unscored == ended else "warning",
+        where=f"trial/{trial.name}",
+        message=f"{name} was not a number in {counted(len(unscored), 'trial')}, so gave no score",
+        evidence=quote(trial.name, f"{name}={latest}, with {point}"),
+        fix="narrow the parameters, starting with the learning rate, or look for bad input",
+    )
 
 
 def exhausted(facts: SearchFacts, points: int | None) -> Iterator[Finding]:
