@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import datetime
 
 from muster.backends import clock
 from muster.backends.interface import Backend
@@ -13,17 +14,19 @@ from muster.control.cache import Key
 from muster.control.dossier import Dossier
 from muster.control.inventory import Inventory, Scope, key_of_job
 from muster.control.recorder import Recorder
+from muster.control.stalls import GRACE
 from muster.control.throttle import Throttle
 from muster.control.work_queue import WorkQueue
 from muster.errors import InvalidInput, MusterError
 from muster.frameworks.job import Job
 from muster.frameworks.registry import view
-from muster.jobs import planner, restarts
-from muster.jobs.members import Member, Phase, members_of
+from muster.jobs import planner, pod_groups, restarts
+from muster.jobs.members import Phase, members_of
 from muster.jobs.plan import Cause, Observed, Plan, Rival, Settings
-from muster.jobs.status import State, Status
-from muster.objects import Obj, dig, name_of, uid_of
+from muster.jobs.status import ENDINGS, State, Status
+from muster.objects import Obj, dig, holds, name_of, uid_of
 from muster.resources import POD
+from muster.times import parse_time
 
 DELETED = "Deleted"
 _LULL_SECONDS = 0.1
@@ -110,10 +113,10 @@ class Controller:
                         self._on_state(job, state)
 
         # Telling of a refusal changes the job, which must not bring on the next try at once.
-        pause = (dossier.refusal.retry_at - clock.now()).total_seconds() if dossier.refusal else 0
-        if pause > 0:
+        retry_at = dossier.refusal.retry_at if dossier.refusal else None
+        if too_soon := bool(retry_at and retry_at > clock.now()):
             plan = _without_creations(plan)
-            self._queue.add_after(key, pause)
+            self._wake(job, retry_at)
         try:
             await self._applier.apply(job, plan, on_stored=on_stored)
         except Refused as refusal:
@@ -125,7 +128,7 @@ class Controller:
                 dossier.note_refusal(cause, clock.now())
                 self._queue.add(key)
         else:
-            if dossier.refusal and pause <= 0:
+            if dossier.refusal and not too_soon:
                 dossier.refusal = None
                 self._queue.add(key)
 
@@ -145,25 +148,37 @@ class Controller:
         dossier.logs = known | await logs.last_lines(self._backend, unread)
         timeout = restarts.hang_timeout(job)
         spoke = await logs.last_output(self._backend, members, within=timeout) if timeout else None
-        stall = await self._stall(dossier, members)
+        stall = await self._stall(dossier, seen)
         return replace(seen, logs=dossier.logs, last_output=spoke, rivals=self._rivals, stall=stall)
 
-    async def _stall(self, dossier: Dossier, members: list[Member]) -> Cause | None:
+    async def _stall(self, dossier: Dossier, seen: Observed) -> Cause | None:
         if dossier.refusal:
             return dossier.refusal.cause
+        if group := self._unadmitted_group(seen):
+            due = parse_time(group["metadata"]["creationTimestamp"]) + GRACE
+            if due <= clock.now():
+                return Cause("NotAdmitted", pod_groups.explain_wait(group))
+            self._wake(seen.job, due)
         try:
-            cause = await dossier.stalls.cause(self._backend, dossier.job, members)
+            cause = await dossier.stalls.cause(self._backend, seen.job, seen.members)
         except Exception:
             # The explanation is a courtesy, and the job must go on without it.
             log.exception("cannot tell why %s waits", dossier.job)
             return None
-        if again := dossier.stalls.look_again:
-            seconds = (again - clock.now()).total_seconds()
-            self._queue.add_after(key_of_job(dossier.job.obj), seconds)
+        self._wake(seen.job, dossier.stalls.look_again)
         return cause
 
+    def _unadmitted_group(self, seen: Observed) -> Obj | None:
+        scheduler = self._settings.gang_scheduler
+        group = next((obj for obj in seen.others if obj["kind"] == "PodGroup"), None)
+        return group if scheduler and not pod_groups.is_admitted(group, scheduler) else None
+
+    def _wake(self, job: Job, moment: datetime | None) -> None:
+        if moment:
+            self._queue.add_after(key_of_job(job.obj), (moment - clock.now()).total_seconds())
+
     def _plan(self, seen: Observed) -> Plan:
-        job, key, now = seen.job, key_of_job(seen.job.obj), clock.now()
+        job, now = seen.job, clock.now()
         try:
             plan = planner.plan(seen, self._settings, now)
         except InvalidInput as error:
@@ -173,10 +188,9 @@ class Controller:
             # Started now, part of the gang would dial the pods of another job.
             stall = Cause("FailedCreatePod", f"pod {squatter} belongs to another job of this name")
             plan = _without_creations(planner.plan(replace(seen, stall=stall), self._settings, now))
-        if plan.wake_at:
-            self._queue.add_after(key, (plan.wake_at - now).total_seconds())
+        self._wake(job, plan.wake_at)
         if plan.depends_on_rivals:
-            self._contenders.add(key)
+            self._contenders.add(key_of_job(job.obj))
         return plan
 
     def _squatter(self, job: Job) -> str | None:
@@ -186,9 +200,11 @@ class Controller:
 
     def _rivals(self) -> Iterator[Rival]:
         for obj in self.inventory.all_jobs():
-            # Only a job with pods can be in the way, and its spec has been found sound.
-            if pods := _pods(self.inventory.labelled(key_of_job(obj))):
-                yield Rival(view(obj), members_of(view(obj), pods))
+            # Only a job that is starting can be blocked. If it has pods, its spec was found sound.
+            started = any(holds(obj, state) for state in (State.RUNNING, *ENDINGS))
+            if not started and (pods := _pods(self.inventory.labelled(key_of_job(obj)))):
+                job = view(obj)
+                yield Rival(job, members_of(job, pods))
 
 
 def _without_creations(plan: Plan) -> Plan:

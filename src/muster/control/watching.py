@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from muster.backends.interface import Backend, Change, Fields, Snapshot
-from muster.errors import NotServed, Unreachable
+from muster.errors import Forbidden, NotServed, Unreachable
 from muster.objects import Labels
 from muster.resources import Resource
 
@@ -26,7 +26,7 @@ async def watch_when_served(
 ) -> AsyncGenerator[Snapshot | Change, None]:
     """Like `Backend.watch`, except that a kind which the cluster lacks simply has no objects."""
     context = {"kind": resource.kind, "apiVersion": resource.api_version}
-    missing = False
+    missing, first_try = False, True
     while True:
         try:
             watch = backend.watch(resource, namespace, labels=labels, fields=fields)
@@ -41,6 +41,10 @@ async def watch_when_served(
                 log.info("its CRD is not installed", extra=context)
                 missing = True
                 yield Snapshot([], "0")
-        except Unreachable as error:
+        except (Unreachable, Forbidden) as error:
+            # A server that is starting forbids everything, so only its first answer is believed.
+            if isinstance(error, Forbidden) and first_try:
+                raise
             log.warning("will try again: %s", error, extra=context)
+        first_try = False
         await asyncio.sleep(_ASK_AGAIN_SECONDS)

@@ -8,7 +8,7 @@ from muster.frameworks.containers import requests_of
 from muster.frameworks.job import Job
 from muster.frameworks.replicas import Replica
 from muster.manifest.quantities import format_quantity, parse_quantity
-from muster.objects import Obj, annotations_of, dig
+from muster.objects import Obj, annotations_of, condition, dig
 from muster.resources import COSCHEDULING_GROUP, VOLCANO_GROUP, Resource
 
 _NOT_COPIED = (labels.HISTORY, "kubectl.kubernetes.io/last-applied-configuration")
@@ -54,6 +54,16 @@ def enrol(pod: Obj, job: Job, replica: Replica, scheduler: str) -> None:
 def is_admitted(group: Obj | None, scheduler: str) -> bool:
     """Volcano's queue must take the group before its pods are made."""
     return scheduler != "volcano" or dig(group, "status", "phase") not in (None, "", "Pending")
+
+
+def explain_wait(group: Obj) -> str:
+    """Why a group that is not admitted keeps its job from having pods."""
+    queue = dig(group, "spec", "queue", default="default")
+    waiting = f"Volcano has not admitted its PodGroup to the queue {queue}"
+    if not dig(group, "status", "phase"):
+        return f"{waiting}, and has not looked at it: see whether Volcano is running"
+    verdict = dig(condition(group, "Unschedulable"), "message")
+    return f"{waiting}: {verdict}" if verdict else waiting
 
 
 def _total_requests(job: Job, replicas: list[Replica]) -> dict[str, str]:

@@ -45,7 +45,8 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
     try:
         await web.TCPSite(runner, host, port).start()
     except OSError as error:
-        fault = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror or error
+        number = error.errno or 0  # negative where the host's name is unknown
+        fault = os.strerror(number) if number > 0 else error.strerror or error
         raise InvalidInput(
             f"cannot listen on {host}:{port}: {fault}\n  fix: pass another --port or --host"
         ) from None

@@ -89,7 +89,7 @@ async def test_volcano_admits_the_group_before_any_pod_even_if_installed_late(cl
             "queue": "research",
             "priorityClassName": "high",
         }
-        await team.status_when("j", lambda status: "definition" not in status.stall, "unstuck")
+        await team.stalls("j", "Volcano has not admitted its PodGroup to the queue research")
         assert not await team.all(POD)
 
         await team.backend.patch(group, {"status": {"phase": "Inqueue"}})
