@@ -1,13 +1,16 @@
 """Real processes fail, `why` names the cause, and with the fix they run."""
 
+import re
+import shutil
 import signal
 import socket
 
 import pytest
 
+from tests.support import shapes
 from tests.support.explanations import codes, job_running, python, why
 from tests.support.fixes import apply_fix
-from tests.support.needs import REPOSITORY
+from tests.support.needs import REPOSITORY, need
 
 ALL_REDUCE = """
     import datetime, os, torch, torch.distributed as dist
@@ -185,3 +188,18 @@ def test_asks_for_a_name_that_exists(local):
     assert "name a run" in local("why", code=2).stderr
     assert "there is no run named j" in local("why", "j", code=2).stderr
     assert "there is no pod named j" in local("why", "pod/j", code=2).stderr
+
+
+def test_mpirun_with_too_few_slots_runs_with_the_count_that_is_offered(local):
+    need(shutil.which("mpirun"), "Open MPI")
+
+    def job(count):
+        command = ["mpirun", "--allow-run-as-root", "-np", count, "true"]
+        launcher = shapes.role(container={"command": command})
+        return local.write(shapes.job("MPIJob", Launcher=launcher, Worker=shapes.role(2)))
+
+    local("run", "--no-check", job("3"), code=1)
+    [finding] = why(local, "train")
+    assert finding["code"] == "mpi-slots"
+
+    local("run", "--replace", job(re.search(r"-np (\d+)", finding["fix"])[1]))

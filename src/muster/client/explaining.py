@@ -10,7 +10,6 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from muster.backends import clock
-from muster.client.lookup import find_run
 from muster.client.target import Target
 from muster.client.tracking import JobTracker
 from muster.diagnosis.findings import Finding
@@ -37,11 +36,12 @@ class Explanation(NamedTuple):
 
 async def find_subject(target: Target, reference: str) -> Run:
     """The run that `NAME` or `KIND/NAME` means, or the pod that `pod/NAME` does."""
+    from muster.client.explaining_experiments import find_run_or_its_trial
     from muster.diagnosis.runtime.lone_pod import LonePod
 
     word, _, name = reference.rpartition("/")
     if word.lower() not in ("pod", "pods", "po"):
-        return await find_run(target, reference)
+        return await find_run_or_its_trial(target, reference)
     for pod in await target.backend.find(POD, target.scope, fields={"metadata.name": name}):
         return LonePod(pod)
     place = f"in namespace {target.scope}" if target.scope else "on this machine"

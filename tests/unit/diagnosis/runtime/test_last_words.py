@@ -1,0 +1,56 @@
+import pytest
+
+from muster.jobs.last_words import is_echo, own_error, plain_lines, rank_signal
+from tests.support.runs import traceback
+
+BOX = "-" * 74
+CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:537] Connection reset by peer"
+SUMMARY = traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
+SIGKILLED = "failed (exitcode: -9) local_rank: 1 (pid: 13009) of binary: python3"
+
+
+def of_rank(rank, text):
+    return "".join(f"[rank{rank}]: {line}\n" for line in text.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("log", "error"),
+    [
+        ("step 1\nstep 2\n", ""),
+        (traceback("KeyError: 1") + "While handling that:\n" + traceback("OSError"), "OSError"),
+        (of_rank(0, traceback(CLOSED)) + of_rank(1, traceback("OSError")) + SUMMARY, "OSError"),
+        (of_rank(0, traceback(CLOSED)) + f"E1225 api.py:1002] {SIGKILLED}\n" + SUMMARY, SIGKILLED),
+        (
+            f"ssh: Could not resolve hostname a\n{BOX}\nORTE failed to start\n{BOX}\n"
+            '[a:1] Set MCA parameter "orte_base_help_aggregate" to 0 to see all error messages\n',
+            "ssh: Could not resolve hostname a",
+        ),
+        (
+            f"{BOX}\nThere are not enough slots\nAsk for fewer\n{BOX}\n",
+            "There are not enough slots",
+        ),
+    ],
+)
+def test_the_error_is_the_processs_own(log, error):
+    assert own_error(log) == error
+
+
+def test_a_launcher_reports_a_ranks_signal_unless_it_sent_it():
+    assert rank_signal(SIGKILLED) == 9
+    assert rank_signal(SIGKILLED.replace("-9", "-15")) is None
+
+
+@pytest.mark.parametrize(
+    ("error", "echo"),
+    [
+        (CLOSED, True),
+        ("torch.distributed.DistNetworkError: EADDRINUSE, message: address already in use", False),
+        ("requests.exceptions.ConnectionError: Connection reset by peer", False),
+    ],
+)
+def test_an_echo_is_about_a_peer(error, echo):
+    assert is_echo(error) is echo
+
+
+def test_lines_read_as_a_terminal_would_show_them():
+    assert plain_lines("10%\r99%\r\n\x1b[31mred\x1b[0m\x07\n\n") == ["99%", "red"]
