@@ -3,7 +3,7 @@ FROM docker.io/library/python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY src src
-RUN python -m venv /opt/muster && /opt/muster/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/muster && /opt/muster/bin/pip install --no-cache-dir '.[cmaes,sobol]'
 
 FROM docker.io/library/python:3.12-slim
 COPY --from=build /opt/muster /opt/muster

@@ -28,6 +28,7 @@ container = k8s.V1Container(
     image=options.image,
     args=[*script, "--epochs", options.epochs, "--seed", "7", "--log-interval", "60"],
     working_dir="/",
+    env=[k8s.V1EnvVar(name="OMP_NUM_THREADS", value="1")],
     resources=k8s.V1ResourceRequirements(limits={"nvidia.com/gpu": options.gpus}),
     volume_mounts=[k8s.V1VolumeMount(name="shared", mount_path="/shared")],
 )

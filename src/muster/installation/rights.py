@@ -37,6 +37,7 @@ def operator_rules() -> list[Obj]:
         *_allow(["update"], _runs(), "finalizers"),
         *_allow(_MANAGE, [POD, SERVICE, CONFIG_MAP, AUTOSCALER, VOLCANO_GROUP, COSCHEDULING_GROUP]),
         *_allow(["get"], [POD], "log"),
+        # Only its events say why a pod cannot mount a volume.
         *_allow(["list", "create"], [EVENT]),
         *_allow(["create"], [SECRET]),
         # An MPIJob v1 launcher gets a Role to enter its workers, and none may grant what they lack.

@@ -26,6 +26,7 @@ def test_the_example_trains_across_two_nodes(cluster, namespace, operator, kubec
         pod = role["template"]["spec"]
         pod["nodeSelector"] = {"kubernetes.io/hostname": node}
         pod["containers"][0] |= {"image": cluster.image, "workingDir": str(REPOSITORY)}
+        pod["containers"][0]["env"] = [{"name": "OMP_NUM_THREADS", "value": "1"}]
 
     kubectl("apply", "-f", "-", stdin=to_yaml(job))
     kubectl("wait", "--for=condition=Succeeded", "--timeout=240s", "pytorchjob/digits")

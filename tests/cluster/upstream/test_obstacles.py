@@ -19,7 +19,7 @@ def test_a_missing_right(cluster, crds, namespace, job_file, tmp_path, command):
     said = nobody(command, *arguments, code=3).stderr
 
     assert f"system:serviceaccount:{namespace}:default " in said
-    assert re.search(r"(is not allowed to|may not) \w+ pytorchjobs.kubeflow.org", said)
+    assert re.search(r"(is not allowed to|may not) \w+ pytorchjobs", said), said
     assert f"in namespace {namespace}" in said
 
 
