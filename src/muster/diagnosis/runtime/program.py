@@ -4,6 +4,7 @@ import re
 import signal
 
 from muster.diagnosis.runtime.deaths import Death, Verdict
+from muster.diagnosis.runtime.quoting import one_line
 from muster.diagnosis.runtime.starting import architecture, other_architecture
 from muster.jobs.members import describe_exit
 from muster.objects import dig
@@ -73,7 +74,8 @@ def file_not_found(death: Death) -> Verdict | None:
     if death.facts.local:
         fix = "correct the path: it is read from the folder where `muster run` was started"
     else:
-        mounts = [mount["mountPath"] for mount in death.container.get("volumeMounts") or ()]
+        paths = (mount["mountPath"] for mount in death.container.get("volumeMounts") or ())
+        mounts = [path for path in paths if not path.startswith(("/var/run/secrets/", "/dev/"))]
         holds = f"its image and what is mounted at {', '.join(mounts)}" if mounts else "its image"
         fix = f"correct the path, or bring the file: the container sees only {holds}"
     message = f"cannot find {named[1] if named else 'a file'}"
@@ -91,9 +93,11 @@ def bad_arguments(death: Death) -> Verdict | None:
 
 
 def probe_failed(death: Death) -> Verdict | None:
-    events = death.facts.events_of(death.member.pod, "Killing") if death.member else []
-    told = [event["message"] for event in events if " probe" in event.get("message", "")]
-    if not told or death.signal not in (signal.SIGKILL, signal.SIGTERM):
+    events = death.facts.events_of(death.member.pod) if death.member else []
+    messages = (one_line(event.get("message", "")) for event in events)
+    told = [text for text in messages if re.match("(?:Liveness|Startup) probe failed", text)]
+    by_kubelet = any(event.get("reason") == "Killing" for event in events)
+    if not (told and by_kubelet and death.signal in (signal.SIGKILL, signal.SIGTERM)):
         return None
     fix = "remove the liveness and startup probes: a busy trainer often cannot answer in time"
     message = "was killed because a probe failed"
