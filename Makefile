@@ -26,7 +26,9 @@ test-cluster: .venv/.dev
 	tools/with-cluster $(PYTEST) -m "disruptive"
 
 ## Run every framework and SDK, each from an environment of its own.
-test-frameworks: .venv/.dev
+test-frameworks: .venv/.dev .venv/.finetune
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download --quiet distilbert/distilgpt2 \
+		config.json merges.txt model.safetensors tokenizer.json tokenizer_config.json vocab.json
 	tools/make-env $(basename $(notdir $(wildcard tools/envs/*)))
 	tools/with-cluster $(PYTEST) -n 3 -m "frameworks and not disruptive"
 

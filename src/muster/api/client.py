@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self, Unpack
 
-from muster.api import functions, space
+from muster.api import finetuning, functions, space
 from muster.api.connection import Connection
+from muster.api.finetuning import Task
 from muster.api.functions import Function
 from muster.api.handles import Job, Search
 from muster.api.manifests import as_document, plain
-from muster.api.options import Options, add_extras, has_extras, manner_of, wishes_of
+from muster.api.options import Options, PathLike, add_extras, has_extras, manner_of, wishes_of
 from muster.api.printer import Printer
 from muster.api.space import Dimension, Value
 from muster.client import lookup
@@ -21,12 +22,11 @@ from muster.client.target import Target, Where
 from muster.client.tracking import R
 from muster.errors import InvalidInput
 from muster.frameworks import job as jobs
-from muster.frameworks.registry import KINDS, kinds_called
+from muster.frameworks.registry import KINDS, kinds_called, view
 from muster.frameworks.run import Run
 from muster.jobs.overrides import starter
 from muster.manifest.document import Document
-from muster.objects import merge_patch
-from muster.transfer.wiring import job_within
+from muster.objects import Obj, merge_patch
 from muster.tuning.experiment import Experiment
 
 
@@ -81,7 +81,7 @@ class Client:
             if command:
                 raise InvalidInput("give a function or a command, not both")
             wishes = functions.carrying(wishes, what, args or {}, local=self._is_local)
-            obj = functions.starter_for(_kind(kind), wishes, local=self._is_local, words=[])
+            obj = functions.starter_for(_kind(kind), wishes, local=self._is_local)
             documents = [Document(obj, "")]
         elif what is None:
             if not command:
@@ -146,6 +146,42 @@ class Client:
         ]
         return Search(self._connection, self._start(documents, wishes, options, Experiment))
 
+    def finetune(
+        self,
+        model: PathLike,
+        dataset: PathLike,
+        *,
+        adapter: PathLike = "adapter",
+        task: Task = "CausalLM",
+        num_labels: int | None = None,
+        split: str = "train",
+        text_column: str = "text",
+        max_length: int = 512,
+        lora: Mapping[str, Any] | None = None,
+        training: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Job:
+        """Fine-tune a Hugging Face model with LoRA. Waiting brings the adapter to `adapter`.
+
+        The model and the data set are names on the hub, paths, or `s3://` or `pvc://` addresses.
+        `lora` is for `peft.LoraConfig`, and `training` for `transformers.TrainingArguments`.
+        """
+        finetuning.check(task, training or {})
+        arguments = {
+            "model": os.fspath(model),
+            "dataset": os.fspath(dataset),
+            "split": split,
+            "task": task,
+            "num_labels": num_labels,
+            "text_column": text_column,
+            "max_length": max_length,
+            "lora": dict(lora or {}),
+            "training": dict(training or {}),
+            "own_cache": not self._is_local,  # here the user's own cache is shared by all ranks
+        }
+        options = finetuning.options_for(model, dataset, adapter, options)
+        return self.submit(finetuning.Trainer(), args=arguments, **options)
+
     def get(self, name: str) -> Job | Search:
         """The run of this name, or of `KIND/NAME`."""
         return self._handle(self._connection.run(lambda target: lookup.find_run(target, name)))
@@ -158,6 +194,28 @@ class Client:
     @property
     def _is_local(self) -> bool:
         return self._where.on == "local"
+
+    def _in(self, namespace: str) -> "Client":
+        on, _, context, kubeconfig = self._where
+        return Client(on, namespace=namespace, context=context, kubeconfig=kubeconfig)  # type: ignore[arg-type]
+
+    def _call_in(
+        self,
+        obj: Obj,
+        function: Function,
+        arguments: Mapping[str, object],
+        spawned: bool,
+        options: Options,
+    ) -> Job:
+        """Submit a job that another has built, with a call of `function` as its command."""
+        job = view(obj)
+        command = functions.command_for(type(job), processes=1 + spawned, local=self._is_local)
+        for role in job.roles:
+            job.container_of(role)["command"] = command
+        wishes = functions.carrying(
+            wishes_of(options, None), function, arguments, local=self._is_local
+        )
+        return Job(self._connection, self._start([Document(obj, "")], wishes, options, jobs.Job))
 
     def _handle(self, run: Run) -> Job | Search:
         if isinstance(run, jobs.Job):
@@ -186,9 +244,8 @@ class Client:
     ) -> R:
         async def work(target: Target) -> Run:
             submission = _one(prepare(documents, wishes, target.namespace), wanted)
-            job = job_within(submission.run.obj)
-            if job and submission.is_sound and has_extras(options):
-                add_extras(job, options)
+            if submission.is_sound and has_extras(options):
+                add_extras(submission.run, options)
                 again = [submission.document, *submission.companions]
                 [submission] = prepare(again, wishes, target.namespace)
             started: list[Run] = []

@@ -5,7 +5,7 @@ import json
 import linecache
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,18 +21,26 @@ from muster.transfer.project import project_files
 from muster.transfer.request import locate
 from muster.transfer.wiring import KIT_VARIABLE
 
+_PYTHON = "{}.{}".format(*sys.version_info)
 _LARGEST_SIBLING = 256 * 1024
 _ALL_SIBLINGS = 2 * 2**20
 
 Function = Callable[..., object]
 
 
-def starter_for(kind: type[Job], wishes: Wishes, *, local: bool, words: list[str]) -> Obj:
-    """A job that calls the function. `words` are a trial's parameters."""
+def command_for(
+    kind: type[Job], *, processes: int, local: bool, words: Sequence[str] = ()
+) -> list[str]:
+    """`words` are a trial's parameters."""
     python = literal(sys.executable) if local else "python3"
-    processes = wishes.overrides.processes or wishes.overrides.gpus or 1
     arguments = [f"$({KIT_VARIABLE})/kit.zip", "call", *words]
-    command = kind.python_command(python, arguments, processes=processes)
+    return kind.python_command(python, arguments, processes=processes)
+
+
+def starter_for(kind: type[Job], wishes: Wishes, *, local: bool, words: Sequence[str] = ()) -> Obj:
+    """A job that calls the function."""
+    processes = wishes.overrides.processes or wishes.overrides.gpus or 1
+    command = command_for(kind, processes=processes, local=local, words=words)
     spec = kind.starter_spec({"image": UNSET_IMAGE, "command": command})
     head = {"apiVersion": kind.resource.api_version, "kind": kind.resource.kind}
     return {**head, "metadata": {}, "spec": spec}
@@ -60,7 +68,7 @@ def carrying(
     # One that is imported by name runs on any Python. Bytecode runs on its own only.
     has_bytecode = b"_make_function" in pickled
     about = {
-        "python": "{}.{}".format(*sys.version_info) if has_bytecode else None,
+        "python": _PYTHON if has_bytecode else None,
         "objective": objective,
         "sources": dict(_cells(pickled)),
     }
@@ -100,9 +108,9 @@ def _home_of(function: Function) -> Path | None:
         return Path.cwd()  # a notebook, or a prompt
     path = Path(file).resolve()
     installed = (Path(sysconfig.get_path(each)).resolve() for each in ("purelib", "stdlib"))
-    if any(map(path.is_relative_to, installed)):
-        return None
     package = module.__package__ or ""
+    if any(map(path.is_relative_to, installed)) or package.partition(".")[0] == "muster":
+        return None
     return path.parents[package.count(".") + bool(package)]
 
 

@@ -12,17 +12,21 @@ from muster.client.submission import Wishes
 from muster.errors import InvalidInput
 from muster.frameworks.containers import GPU, all_containers, mount_volume
 from muster.frameworks.job import Job
+from muster.frameworks.run import Run
 from muster.jobs.overrides import Overrides
 from muster.manifest.spelling import near_miss
 from muster.transfer.request import Transfers, named_location, store_location
+from muster.transfer.wiring import job_within
 
 PathLike = str | os.PathLike[str]
 
 
 class Options(TypedDict, total=False):
-    """Each means what the flag of the same name does. All of them override a manifest."""
+    """Each means what the flag of that name does, if there is one. All override a manifest."""
 
     name: str | None
+    labels: Mapping[str, str] | None
+    annotations: Mapping[str, str] | None
     image: str | None
     workers: int | None
     procs_per_worker: int | None
@@ -55,6 +59,7 @@ class Options(TypedDict, total=False):
     create_namespace: bool
 
 
+_MARKS = ("labels", "annotations")
 _COMMON_RESOURCES = ("gpu", GPU, "cpu", "memory")
 
 
@@ -92,10 +97,18 @@ def wishes_of(options: Options, namespace: str | None) -> Wishes:
 def has_extras(options: Options) -> bool:
     """Whether it asks for anything that no flag does."""
     resources = options.get("resources") or {}
-    return bool(options.get("volumes") or resources.keys() - _COMMON_RESOURCES)
+    return any(map(options.get, ("volumes", *_MARKS))) or bool(resources.keys() - _COMMON_RESOURCES)
 
 
-def add_extras(job: Job, options: Options) -> None:
+def add_extras(run: Run, options: Options) -> None:
+    for key, marks in zip(_MARKS, (options.get("labels"), options.get("annotations")), strict=True):
+        if marks:
+            run.obj["metadata"].setdefault(key, {}).update(marks)
+    if job := job_within(run.obj):
+        _add_to_pods(job, options)
+
+
+def _add_to_pods(job: Job, options: Options) -> None:
     amounts = (options.get("resources") or {}).items()
     others = {name: str(amount) for name, amount in amounts if name not in _COMMON_RESOURCES}
     for role in job.roles.values():

@@ -5,10 +5,10 @@ import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-_PACKAGE = "muster_kit"
-_MAIN = f"import sys\nfrom {_PACKAGE}.main import main\nsys.exit(main())\n"
+PACKAGE = "muster_kit"
+_MAIN = f"import sys\nfrom {PACKAGE}.main import main\nsys.exit(main())\n"
 _MOVING = ("index", "source", "sink", "mover", "wire")
-_STARTING = ("main", "setup", "packages", "call")
+_STARTING = ("main", "setup", "packages", "call", "finetune")
 
 
 def mover_kit() -> bytes:
@@ -33,7 +33,7 @@ def zip_folder(root: Path, paths: Iterable[str], *, most: int) -> bytes | None:
 
 def _modules(names: Iterable[str]) -> dict[str, bytes]:
     kit = Path(__file__).with_name("kit")
-    return {f"{_PACKAGE}/{n}.py": (kit / f"{n}.py").read_bytes() for n in ("__init__", *names)}
+    return {f"{PACKAGE}/{n}.py": (kit / f"{n}.py").read_bytes() for n in ("__init__", *names)}
 
 
 def _zip(files: Iterable[tuple[str, bytes]]) -> bytes:

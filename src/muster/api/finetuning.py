@@ -1,0 +1,48 @@
+"""LoRA fine-tuning, as a function that is sent by name and so runs on any Python."""
+
+import os
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from muster.api.options import Options, PathLike
+from muster.errors import InvalidInput
+from muster.transfer.packing import PACKAGE
+
+Task = Literal["CausalLM", "MaskedLM", "SequenceClassification"]
+
+_PACKAGES = ("transformers", "peft", "accelerate", "datasets")
+
+
+class Trainer:
+    """Stands for `kit.finetune.train`, under the name that the kit has in a job."""
+
+    def __call__(self, **arguments: object) -> None:
+        raise TypeError("it is called in a job")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"{PACKAGE}.finetune:train",)
+
+
+def options_for(model: PathLike, dataset: PathLike, adapter: PathLike, given: Options) -> Options:
+    """What is on this machine or in a bucket is an input. Anything else is a name on the hub."""
+    sources = {"model": os.fspath(model), "data": os.fspath(dataset)}
+    inputs = {name: text for name, text in sources.items() if _is_place(text)}
+    return {
+        **given,
+        "inputs": {**inputs, **(given.get("inputs") or {})},
+        "outputs": {"adapter": adapter, **(given.get("outputs") or {})},
+        "pip": _PACKAGES if given.get("pip") is None else given.get("pip"),
+    }
+
+
+def check(task: str, training: Mapping[str, Any]) -> None:
+    if task not in get_args(Task):
+        raise InvalidInput(f"{task} is not supported\n  fix: use {', '.join(get_args(Task))}")
+    if "output_dir" in training:
+        raise InvalidInput("output_dir is chosen by muster\n  fix: say where it goes with adapter=")
+
+
+def _is_place(text: str) -> bool:
+    return "://" in text or text.startswith(("/", ".", "~")) or Path(text).exists()

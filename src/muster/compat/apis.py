@@ -1,0 +1,167 @@
+"""The few calls that Kubeflow's SDKs make of the Kubernetes client, answered by muster."""
+
+import json
+from collections.abc import Awaitable, Callable
+from types import SimpleNamespace
+from typing import Any
+
+from kubernetes.client import ApiClient, ApiException
+
+from muster.api.client import Client
+from muster.api.manifests import as_document, plain
+from muster.api.printer import Printer
+from muster.client import actions, deleting, fetching
+from muster.client.kinds import RUN_KINDS, view
+from muster.client.target import Target
+from muster.errors import AlreadyExists, MusterError, NotFound
+from muster.frameworks.job import Job
+from muster.jobs.status import Status
+from muster.objects import Labels, Obj, annotations_of, dig, merge_patch
+from muster.resources import EVENT, POD, Resource
+from muster.transfer.shipment import FETCHED, has_outputs
+from muster.tuning.experiment import Experiment
+from muster.tuning.trial import Trial
+
+
+class Apis:
+    """Stands for both `CustomObjectsApi` and `CoreV1Api`."""
+
+    def __init__(self, config_file: str | None, context: str | None, configuration: object) -> None:
+        if configuration is not None:
+            raise ValueError("client_configuration is not supported: use config_file and context")
+        self.client = Client(
+            "k8s" if config_file or context else None, kubeconfig=config_file, context=context
+        )
+        self.submit: Callable[[Obj], object] = self._submit
+
+    def create_namespaced_custom_object(
+        self, group: str, version: str, namespace: str, plural: str, body: object
+    ) -> Obj:
+        obj = merge_patch(as_document(body).obj, {"metadata": {"namespace": namespace}})
+        handle: Any = _translated(lambda: self.submit(obj))
+        created: Obj = handle.manifest()
+        return created
+
+    def get_namespaced_custom_object(
+        self, group: str, version: str, namespace: str, plural: str, name: str, **how: Any
+    ) -> Any:
+        async def get(target: Target) -> Obj:
+            return _readable(await target.backend.get(_resource(plural), namespace, name))
+
+        return self._answer(get, how)
+
+    def list_namespaced_custom_object(
+        self, group: str, version: str, namespace: str, plural: str, **how: Any
+    ) -> Any:
+        async def find(target: Target) -> Obj:
+            found = await target.backend.find(_resource(plural), namespace, labels=_labels(how))
+            return {"items": [*map(_readable, found)]}
+
+        return self._answer(find, how)
+
+    def patch_namespaced_custom_object(
+        self, group: str, version: str, namespace: str, plural: str, name: str, body: object
+    ) -> Any:
+        changes = plain(body)
+        marks = {
+            key: dig(changes, "metadata", key, default={}) for key in ("labels", "annotations")
+        }
+
+        async def patch(target: Target) -> Obj:
+            run = view(await target.backend.get(_resource(plural), namespace, name))
+            budget = dig(changes, "spec", "maxTrialCount")
+            if isinstance(run, Experiment) and Status(run).finished and budget != run.max_trials:
+                await actions.resume_search(target, run, budget)
+            edit = {"metadata": marks, "spec": changes.get("spec", {})}
+            run = view(await target.backend.patch(run.obj, edit))
+            if not Status(run).finished:
+                await target.revive(run)
+            return run.obj
+
+        return self._answer(patch, {})
+
+    def delete_namespaced_custom_object(
+        self, group: str, version: str, namespace: str, plural: str, name: str, **how: Any
+    ) -> Any:
+        async def delete(target: Target) -> Obj:
+            run = view(await target.backend.get(_resource(plural), namespace, name))
+            if isinstance(run, Job) and has_outputs(run) and FETCHED not in annotations_of(run.obj):
+                await fetching.fetch(target, run, {}, Printer())
+            await deleting.delete(target, run, Printer())
+            return {"kind": "Status", "status": "Success"}
+
+        return self._answer(delete, how)
+
+    def list_namespaced_pod(self, namespace: str, **how: Any) -> Any:
+        return self._list_models(POD, namespace, how, "V1PodList")
+
+    def list_namespaced_event(self, namespace: str, **how: Any) -> Any:
+        return self._list_models(EVENT, namespace, how, "CoreV1EventList")
+
+    def read_namespaced_pod_log(
+        self, name: str, namespace: str, container: str, follow: bool = False, **how: Any
+    ) -> Any:
+        async def read(target: Target) -> str:
+            pod = await target.backend.get(POD, namespace, name)
+            log = target.backend.read_log(pod, container, follow=follow)
+            return b"".join([chunk async for chunk in log]).decode(errors="replace")
+
+        return self._answer(read, how)
+
+    def _submit(self, obj: Obj) -> object:
+        return (self.client.tune if Experiment.recognises(obj) else self.client.submit)(obj)
+
+    def _list_models(self, resource: Resource, namespace: str, how: Obj, model: str) -> Any:
+        async def find(target: Target) -> Any:
+            found = await target.backend.find(resource, namespace, labels=_labels(how))
+            return _model({"items": [*map(_readable, found)]}, model)
+
+        return self._answer(find, how)
+
+    def _answer(self, work: Callable[[Target], Awaitable[Any]], how: Obj) -> Any:
+        def answer(timeout: float | None = None) -> Any:
+            return _translated(lambda: self.client._connection.run(work))
+
+        return SimpleNamespace(get=answer) if how.get("async_req") else answer()
+
+
+def _translated(call: Callable[[], Any]) -> Any:
+    """The SDKs report their own words and not ours, so ours are printed."""
+    try:
+        return call()
+    except MusterError as error:
+        status = {NotFound: 404, AlreadyExists: 409}.get(type(error), 400)
+        if status == 400:
+            Printer().say(str(error))
+        raise ApiException(status=status, reason=str(error)) from error
+
+
+def _resource(plural: str) -> Resource:
+    for kind in (*RUN_KINDS, Trial):
+        if kind.resource.plural == plural:
+            return kind.resource
+    raise NotFound(f"muster has no {plural}")
+
+
+def _labels(how: Obj) -> Labels:
+    pairs = (term.partition("=") for term in (how.get("label_selector") or "").split(",") if term)
+    return {key: value for key, _, value in pairs}
+
+
+def _readable(obj: Obj) -> Obj:
+    """With the fields that a cluster would have filled in, and the SDKs' models insist on."""
+    if obj["kind"] == POD.kind:
+        for group in ("initContainerStatuses", "containerStatuses"):
+            for entry in dig(obj, "status", group, default=()):
+                entry.update({"image": "", "imageID": "", **entry})
+    elif obj["kind"].endswith("Job"):
+        obj["spec"].setdefault("runPolicy", {})
+    return obj
+
+
+def _model(obj: Obj, name: str) -> Any:
+    deserialize, text = ApiClient().deserialize, json.dumps(obj)
+    try:
+        return deserialize(SimpleNamespace(data=text), name)
+    except TypeError:  # from version 36 of the Kubernetes client
+        return deserialize(text, name, "application/json")

@@ -1,0 +1,104 @@
+"""One rank of a LoRA fine-tuning. It needs transformers, peft, accelerate and datasets."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from typing import Any
+
+_DEFAULTS = {
+    "ddp_find_unused_parameters": False,
+    "ddp_timeout": 6 * 3600,  # the other ranks wait while rank 0 downloads
+    "disable_tqdm": True,
+    "learning_rate": 2e-4,
+    "logging_steps": 10,
+    "report_to": "none",
+    "save_total_limit": 2,
+}
+_FORMATS = {".txt": "text", ".json": "json", ".jsonl": "json", ".csv": "csv", ".parquet": "parquet"}
+
+
+def train(
+    *,
+    model: str,
+    dataset: str,
+    split: str,
+    task: str,
+    num_labels: int | None,
+    text_column: str,
+    max_length: int,
+    lora: dict[str, Any],
+    training: dict[str, Any],
+    own_cache: bool,
+) -> dict[str, Any]:
+    import peft
+    import torch
+    import transformers
+
+    os.environ.setdefault("LOCAL_RANK", "0")
+    shared = os.environ["MUSTER_CHECKPOINT_DIR"]
+    cache = f"{shared}/hub" if own_cache else None
+    settings = transformers.TrainingArguments(
+        **{**_DEFAULTS, "use_cpu": not torch.cuda.is_available(), **training},
+        output_dir=f"{shared}/trainer",
+    )
+    is_first = settings.process_index == 0
+    source = os.environ.get("MUSTER_INPUT_MODEL", model)
+    fetching = {"cache_dir": cache, "local_files_only": not is_first}
+    with settings.main_process_first(local=False):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **fetching)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        labels = {"num_labels": num_labels} if num_labels else {}
+        base = getattr(transformers, f"AutoModelFor{task}").from_pretrained(
+            source, **fetching, **labels
+        )
+        if is_first:
+            rows = _read(os.environ.get("MUSTER_INPUT_DATA", dataset), split, cache)
+            _tokenize(rows, tokenizer, text_column, max_length, task, f"{shared}/tokens")
+
+    import datasets
+
+    base.config.pad_token_id = tokenizer.pad_token_id
+    kinds = {"CausalLM": "CAUSAL_LM", "SequenceClassification": "SEQ_CLS"}
+    tuned = peft.get_peft_model(base, peft.LoraConfig(**{"task_type": kinds.get(task), **lora}))
+    if task == "SequenceClassification":
+        collate = transformers.DataCollatorWithPadding(tokenizer)
+    else:
+        collate = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=task == "MaskedLM")
+    tokens = datasets.load_from_disk(f"{shared}/tokens")
+    trainer = transformers.Trainer(tuned, settings, collate, train_dataset=tokens)
+    # After a restart it carries on. A new run may have new settings, so it starts afresh.
+    is_restart = os.environ.get("MUSTER_ATTEMPT", "0") != "0"
+    if is_first and not is_restart:
+        shutil.rmtree(settings.output_dir, ignore_errors=True)
+    os.makedirs(settings.output_dir, exist_ok=True)
+    last = is_restart and transformers.trainer_utils.get_last_checkpoint(settings.output_dir)
+    trainer.train(resume_from_checkpoint=last or None)
+    if is_first:
+        tuned.peft_config["default"].base_model_name_or_path = model
+        tuned.save_pretrained(os.environ["MUSTER_OUTPUT_ADAPTER"], save_embedding_layers=False)
+    trainer.accelerator.end_training()
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    return {"steps": trainer.state.global_step, "losses": losses}
+
+
+def _read(source: str, split: str, cache: str | None) -> Any:
+    import datasets
+
+    if not os.path.isfile(source):
+        return datasets.load_dataset(source, split=split, cache_dir=cache)
+    reader = _FORMATS.get(os.path.splitext(source)[1], "text")
+    return datasets.load_dataset(reader, data_files=source, split=split, cache_dir=cache)
+
+
+def _tokenize(rows: Any, tokenizer: Any, column: str, length: int, task: str, folder: str) -> None:
+    if column not in rows.column_names:
+        raise ValueError(
+            f"the data has no column {column}: set text_column to one of {rows.column_names}"
+        )
+    kept = ("label", "labels") if task == "SequenceClassification" else ()
+    rows.filter(lambda row: bool(row[column] and row[column].strip())).map(
+        lambda batch: tokenizer(batch[column], truncation=True, max_length=length),
+        batched=True,
+        remove_columns=[name for name in rows.column_names if name not in kept],
+    ).save_to_disk(folder)
