@@ -68,7 +68,10 @@ class Installer:
                 await self._remove(obj)
         if not accounts:
             self._say("The operator is not installed.")
-        for crd in await self._backend.find(CRD, None, labels=bundle.OURS) if delete_jobs else ():
+        if not delete_jobs:
+            self._say("Jobs and their definitions stay: --delete-jobs would remove them.")
+            return
+        for crd in await self._backend.find(CRD, None, labels=bundle.OURS):
             await self._delete_all(crd)
             await self._remove(crd)
 
