@@ -79,7 +79,7 @@ class Controller:
         if not objects:
             del self._dossiers[key]
         self._contenders.discard(key)
-        # Oldest first: where two kinds share a name, the one that is refused must not block it.
+        # Where two kinds share a name, the older job gets the pods of that name.
         for obj in sorted(objects.values(), key=lambda obj: obj["metadata"]["creationTimestamp"]):
             if uid_of(obj) not in dossiers:
                 dossiers[uid_of(obj)] = Dossier(obj)

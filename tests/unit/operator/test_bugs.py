@@ -1,0 +1,38 @@
+"""A bug in muster that one job runs into, on a real store. Nothing runs the pods."""
+
+import asyncio
+from contextlib import closing
+
+from muster.backends.home import Home
+from muster.backends.local.backend import LocalBackend
+from muster.control.controller import Controller
+from muster.control.inventory import Scope
+from muster.frameworks.pytorch import PyTorchJob
+from muster.frameworks.site import ClusterSite
+from muster.jobs.plan import Settings
+from muster.resources import POD, SERVICE
+from tests.support.team import Team, eventually
+
+
+class BuggySite(ClusterSite):
+    def address(self, job, replica, **options):
+        if job.name == "unlucky":
+            raise KeyError("port")
+        return super().address(job, replica, **options)
+
+
+async def test_it_fails_that_job_with_a_reason_and_no_other(tmp_path):
+    with closing(LocalBackend(Home(tmp_path))) as backend:
+        team = Team(backend, "n", "example.com/unused")
+        scope = Scope(jobs=[PyTorchJob.resource], owned=[POD, SERVICE])
+        running = asyncio.create_task(Controller(backend, scope, Settings(site=BuggySite())).run())
+        try:
+            await team.submit("unlucky")
+            ending = (await team.reaches("unlucky", "Failed")).current
+            await team.submit("other")
+            await eventually(lambda: team.members("other"), "the other job's pods")
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+    assert ending["reason"] == "InternalError"
+    assert "a bug in muster: KeyError('port')" in ending["message"]
