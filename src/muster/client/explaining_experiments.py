@@ -35,7 +35,8 @@ async def find_run_or_its_trial(target: Target, reference: str) -> Run:
 
 async def why(target: Target, run: Experiment | Trial, silence: timedelta = SILENCE) -> Explanation:
     from muster.control.gathering.experiments import gather_search, gather_trial
-    from muster.diagnosis.experiments.explain import explain, explain_trial, summarise
+    from muster.diagnosis.experiments.explain import explain, summarise
+    from muster.diagnosis.experiments.trials import explain_trial
 
     backend, means = target.backend, _means(target, silence, enter=True)
     if isinstance(run, Experiment):

@@ -12,6 +12,7 @@ from muster.times import timestamp
 from muster.tuning import admission, metrics, planner
 from muster.tuning.algorithms.search import Suggestion
 from muster.tuning.experiment import Experiment
+from muster.tuning.progress import Progress
 from muster.tuning.template import Template
 from muster.tuning.trial import Trial
 from tests.support.fixes import apply_fix
@@ -176,6 +177,16 @@ def test_trials_that_fail_alike_are_told_once_and_matter_less_if_others_succeed(
     assert "2 other trials" in finding.message
     good = trial_of(search, "Succeeded", "loss=1", number=3)
     assert verdicts(why(search, *failed, good, minutes=0)) == [("warning", "missing-module")]
+
+
+def test_a_trial_whose_job_cannot_be_made():
+    search = in_state(experiment(), "Running")
+    trial = Trial(trial_of(search, "Created"))
+    progress = Progress(trial, START)
+    progress.explain("its Job cannot be created: exceeded quota")
+    (finding,) = why(search, {**trial.obj, "status": progress.fields})
+    assert finding.code == "trial-waiting"
+    assert finding.message.endswith("exceeded quota")
 
 
 def test_a_trial_speaks_for_itself_where_no_rule_can():
