@@ -64,6 +64,17 @@ def test_ctrl_c_ends_the_trials_that_run_on_after_the_goal(local):
     assert states(local) == ["Succeeded", "Killed"]
 
 
+def test_a_retained_job_is_stopped_early_and_kept(local):
+    script = f"echo loss=$1; if [ $1 = 2 ]; then {IDLE}; fi; echo loss=1"
+    stopping = algorithm("medianstop", min_trials_required=1, start_step=1)
+    search = search_of(local, integer("n", 1, 2), script=script, algorithm=GRID, parallel=1)
+    search["spec"]["earlyStopping"] = stopping
+    search["spec"]["trialTemplate"]["retain"] = True
+    local("run", local.write(search))
+    assert states(local) == ["Succeeded", "EarlyStopped"]
+    assert [local.state(trial["name"]) for trial in trials(local)] == ["Complete", "Failed"]
+
+
 def test_a_trial_s_log_outlives_its_job_and_a_trial_or_a_search_can_be_rerun(local):
     local("run", local.write(search_of(local, script="echo loss=$1 $GREETING", trials=1)))
     [trial] = trials(local)

@@ -193,7 +193,10 @@ class _Conductor:
 
         def ask() -> list[Suggestion]:
             for number, past in untold.items():
-                search.tell(past) if past else search.forget(number)
+                if past:
+                    search.tell(past)
+                else:
+                    search.forget(number)
             return search.ask(count)
 
         try:
