@@ -17,11 +17,23 @@ RANKS_THAT_REPORT = {
     "mpi/job.yaml": 2,
     "mpi/job-v1.yaml": 2,
 }
+ON_THE_CLUSTER_TOO = ("tensorflow/", "mpi/", "horovod/", "mxnet/")
 
 
-@pytest.mark.parametrize("manifest", RANKS_THAT_REPORT)
+@pytest.mark.parametrize(
+    ("muster", "manifest"),
+    [
+        (backend, manifest)
+        for manifest in RANKS_THAT_REPORT
+        for backend in ("local", "k8s")
+        if backend == "local" or manifest.startswith(ON_THE_CLUSTER_TOO)
+    ],
+    indirect=["muster"],
+)
 def test_the_example_learns(muster, manifest):
-    output = train(muster, example(manifest), environment=manifest.partition("/")[0]).stdout
+    job = example(manifest)
+    output = train(muster, job, environment=manifest.partition("/")[0]).stdout
     accuracies = [float(found) for found in re.findall(r"accuracy=([\d.]+)", output)]
     assert len(accuracies) == RANKS_THAT_REPORT[manifest]
     assert min(accuracies) > 0.85
+    assert muster.json("why", job.name)["findings"] == []
