@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from muster.diagnosis.findings import Finding
 from muster.diagnosis.runtime import containers, gpus, memory, network, program, training
-from muster.diagnosis.runtime.deaths import Death, Verdict
+from muster.diagnosis.runtime.deaths import Death
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.quoting import quote, who
+from muster.diagnosis.runtime.verdicts import Verdict
 from muster.diagnosis.wording import listing
 from muster.frameworks import labels
 from muster.jobs import last_words
@@ -34,7 +35,7 @@ def hung(death: Death) -> Verdict | None:
         return None
     fix = (
         f"raise {labels.HANG_TIMEOUT} if it was only quiet. Otherwise, while it hangs, "
-        f"`muster why {death.facts.job.name} --silence 30s` shows where each rank is"
+        f"`muster why {death.facts.reference} --silence 30s` shows where each rank is"
     )
     return Verdict(code="collective-hang", message=f"hung: {death.failure.error}", fix=fix)
 

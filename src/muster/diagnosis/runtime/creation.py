@@ -1,4 +1,4 @@
-"""Why pods do not appear."""
+"""Why pods do not appear, or do not go."""
 
 import re
 from collections.abc import Iterator
@@ -8,14 +8,11 @@ from muster.diagnosis.findings import Finding
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.quoting import one_line, place, quote, quote_event, who
 from muster.frameworks import labels
-from muster.jobs.status import State
 from muster.objects import condition, dig, labels_of, name_of
 from muster.times import parse_time
 
 OPERATOR_PATIENCE = timedelta(seconds=10)
-_READINESS_PATIENCE = timedelta(minutes=1)
-_REFUSAL = re.compile(r" was refused: |belongs to another job")
-_QUOTA = re.compile(r"exceeded quota: ([^,]+), requested: (\S+), used: (\S+), limited: (\S+)")
+_READINESS_PATIENCE = _DELETION_PATIENCE = timedelta(minutes=1)
 
 
 def no_operator(facts: Facts) -> Iterator[Finding]:
@@ -41,7 +38,7 @@ def suspended(facts: Facts) -> Iterator[Finding]:
         return
     queue = labels_of(job.obj).get(labels.QUEUE)
     if not queue:
-        message, fix = f"{job} is suspended", f"muster resume {job.name}"
+        message, fix = f"{job} is suspended", f"muster resume {facts.reference}"
         yield Finding(
             code="suspended", severity="note", where=facts.where, message=message, fix=fix
         )
@@ -67,80 +64,6 @@ def suspended(facts: Facts) -> Iterator[Finding]:
         message=f"{message}: {verdicts[0]}" if verdicts else message,
         evidence=quote("workload", *verdicts[1:]),
         fix=fix,
-    )
-
-
-def refused(facts: Facts) -> Iterator[Finding]:
-    """The API server turns away what the operator tries to create."""
-    job, status = facts.job, facts.status
-    if status.state == State.FAILED:
-        reason = status.current.get("reason", "")
-        told = status.current.get("message", "") if re.search("Validation|Create", reason) else ""
-    elif status.finished or job.policy.suspend:
-        return
-    elif _REFUSAL.search(status.stall):
-        told = status.stall
-    else:
-        events = facts.events_of(job.obj, "FailedCreate", "FailedCreatePod", "FailedCreateService")
-        events += facts.events_of(job.obj, f"{job.kind}FailedValidation") * (not facts.members)
-        # An old refusal may long have been overcome.
-        complete = len(facts.members) >= job.concurrency and "Service" not in str(events[-1:])
-        told = events[-1].get("message", "") if events and not complete else ""
-    if told:
-        yield _refusal(facts, one_line(told))
-
-
-def _refusal(facts: Facts, told: str) -> Finding:
-    def finding(*, code: str, message: str, fix: str) -> Finding:
-        evidence = quote(facts.where, told)
-        return Finding(
-            code=code,
-            severity="error",
-            where=facts.where,
-            message=message,
-            evidence=evidence,
-            fix=fix,
-        )
-
-    if quota := _QUOTA.search(told):
-        name, asked, used, limit = quota.groups()
-        return finding(
-            code="quota-exceeded",
-            message=f"a pod needs {asked}, and the quota {name} has {used} of {limit} in use",
-            fix="ask for less, wait for the namespace's other pods, or have the quota raised",
-        )
-    if unstated := re.search(r"failed quota: ([^:]+): must specify (.*)", told):
-        names = ", ".join(re.findall(r"(?:limits\.|requests\.)?(?:cpu|memory)", unstated[2]))
-        return finding(
-            code="quota-exceeded",
-            message=f"the quota {unstated[1]} admits only containers that state {names}",
-            fix="add these under `resources` of every container, init containers too",
-        )
-    if account := re.search(r'serviceaccount "([^"]+)" not found', told):
-        return finding(
-            code="missing-reference",
-            message=f"there is no ServiceAccount named {account[1]}",
-            fix=f"kubectl create serviceaccount {account[1]} -n {facts.job.namespace}",
-        )
-    if re.search(
-        r"no more than 63 characters|DNS-1035|RFC 1123 (?:label|subdomain)|valid name", told
-    ):
-        fix = "use a shorter name, of lower-case letters, digits and '-', that starts with a letter"
-        return finding(
-            code="invalid-name", message="a name made from the job's is invalid", fix=fix
-        )
-    if re.search(r"cannot create resource|may not create", told):
-        message = "the operator has no right to create the job's objects here"
-        return finding(code="forbidden", message=message, fix="run `muster install` again")
-    if re.search(r"belongs to another job|already exists", told):
-        message = "another job's object has the name that this job needs"
-        return finding(
-            code="name-taken", message=message, fix="delete that job, or rename this one"
-        )
-    return finding(
-        code="invalid-pod-spec",
-        message="the job's pods were refused",
-        fix="change what the evidence names. `muster check FILE --on k8s` finds its line",
     )
 
 
@@ -176,7 +99,7 @@ def node_lost(facts: Facts) -> Iterator[Finding]:
     for member in facts.members:
         silent = condition(facts.node_of(member), "Ready") if facts.cluster.nodes else None
         due = dig(member.pod, "metadata", "deletionTimestamp")
-        overdue = due and parse_time(due) + _READINESS_PATIENCE < facts.now
+        overdue = due and parse_time(due) + _DELETION_PATIENCE < facts.now
         if member.alive and member.scheduled and (overdue or dig(silent, "status") == "Unknown"):
             node = member.pod["spec"]["nodeName"]
             yield Finding(

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 from muster.diagnosis.runtime import containers
 from muster.diagnosis.runtime.facts import Facts, KeptLog
+from muster.diagnosis.runtime.quoting import one_line
 from muster.frameworks import labels
 from muster.frameworks.replicas import Role
 from muster.jobs import last_words
@@ -25,16 +25,6 @@ _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Exit|Interrupt)\b")
 _RELAYED = re.compile(r"NCCL|nccl|DataLoader worker|CalledProcessError|ProcessExitedException")
 _DECORATION = re.compile(r"(?:\[\w+\]:)?[\s^~=-]*")
 _SIGNAL_EXITS = 128
-
-
-class Verdict(NamedTuple):
-    """What a rule makes of a death. The message continues a sentence that names the replica."""
-
-    code: str
-    message: str
-    fix: str
-    evidence: str = ""
-    """A telling line that the traceback may not hold."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +145,7 @@ def _ended_by_fault(facts: Facts, attempt: int) -> bool:
 
 
 def _pod_message(member: Member) -> str:
-    return " ".join(last_words.plain_lines(dig(member.pod, "status", "message", default="")))
+    return one_line(dig(member.pod, "status", "message", default=""))
 
 
 def _of_kept_log(facts: Facts, kept: KeptLog) -> Death | None:

@@ -10,7 +10,9 @@ from muster.diagnosis.runtime import (
     foreseen,
     gpus,
     hangs,
+    refusals,
     scheduling,
+    sidecars,
     starting,
     training,
 )
@@ -21,6 +23,7 @@ from muster.diagnosis.runtime.quoting import who
 from muster.jobs.plan import Cause
 from muster.jobs.status import State
 
+_WASTE = (gpus.gpu_not_found, gpus.gpu_idle, training.not_distributed, training.loss_diverged)
 _GRAVITY = ("error", "warning", "note")
 _STATES = {"Created": "is starting", "Succeeded": "has succeeded", "Failed": "has failed"}
 
@@ -56,7 +59,7 @@ def stall(facts: Facts) -> Cause | None:
                 verdicts = (
                     f" ({line})" for line in finding.evidence if line.startswith("scheduler: ")
                 )
-                advice = f"`muster why {facts.job.name}` gives the fix."
+                advice = "`muster why` gives the fix."
                 reason = finding.code.title().replace("-", "")
                 return Cause(reason, f"{finding.message}{''.join(verdicts)}. {advice}")
     return None
@@ -67,7 +70,7 @@ def obstacles(facts: Facts) -> Iterator[Finding]:
     for rule in (
         creation.no_operator,
         creation.suspended,
-        creation.refused,
+        refusals.refused,
         creation.node_lost,
         scheduling.unschedulable,
         scheduling.not_scheduled,
@@ -89,17 +92,12 @@ def _findings(facts: Facts, deaths: Sequence[Death]) -> list[Finding]:
     awaited = (who(facts.unstarted) or missing) if blocking else ""
     trouble = [*causes(facts, deaths, awaited=awaited), *out_of_step(facts, deaths)]
     if not awaited:
-        trouble += [*hangs.silence(facts), *hangs.sidecar_blocks_exit(facts)]
+        trouble += [*hangs.silence(facts), *sidecars.sidecar_blocks_exit(facts)]
     if any(finding.code == "rendezvous-timeout" for finding in trouble):
-        trouble[:0] = hangs.mesh_blocks_peers(facts)
+        trouble[:0] = sidecars.mesh_blocks_peers(facts)
     waste = [
         finding
-        for rule in (
-            gpus.gpu_not_found,
-            gpus.gpu_idle,
-            training.not_distributed,
-            training.loss_diverged,
-        )
+        for rule in _WASTE
         for finding in rule(facts)
         if finding.code not in (each.code for each in trouble)
     ]

@@ -90,6 +90,12 @@ class Facts:
     def where(self) -> str:
         return f"{self.job.kind.lower()}/{self.job.name}"
 
+    @property
+    def reference(self) -> str:
+        """How a command that we suggest finds the run again."""
+        job = self.job
+        return job.name if self.local else f"{job.name} --on k8s -n {job.namespace or 'default'}"
+
     @cached_property
     def running(self) -> list[Member]:
         return self._live(Phase.RUNNING)

@@ -6,9 +6,10 @@ from datetime import timedelta
 
 from muster.diagnosis.findings import Finding
 from muster.diagnosis.fixes import edit
-from muster.diagnosis.runtime.deaths import Death, Verdict
+from muster.diagnosis.runtime.deaths import Death
 from muster.diagnosis.runtime.facts import Facts, Gpu
 from muster.diagnosis.runtime.quoting import place, quote, who
+from muster.diagnosis.runtime.verdicts import Verdict
 from muster.frameworks import labels
 from muster.frameworks.containers import GPU, gpus_of
 from muster.frameworks.replicas import Role

@@ -2,23 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 
 from muster.diagnosis.findings import Finding
 from muster.diagnosis.fixes import edit
-from muster.diagnosis.runtime import containers, network
+from muster.diagnosis.runtime import network
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.quoting import agree, place, quote
 from muster.diagnosis.runtime.stacks import Frame, Stack, odd_ones
 from muster.diagnosis.wording import listing
 from muster.frameworks import labels
 from muster.jobs.last_words import plain_lines
-from muster.jobs.members import Member, Phase
+from muster.jobs.members import Member
 from muster.objects import dig
 from muster.times import format_duration
 
-MESH_PROXY = "istio-proxy"
-_SIDECAR_PATIENCE = timedelta(seconds=5)
 _GROUPS_SHOWN = 4
 _FRAMES_SHOWN = 5
 _STILL_JOINING = re.compile(f"{network.RENDEZVOUS_TIMEOUT}|CreateSession still waiting")
@@ -70,43 +67,6 @@ def silence(facts: Facts) -> Iterator[Finding]:
             evidence=evidence,
             fix=_advice(facts, waiting=waiting),
         )
-
-
-def mesh_blocks_peers(facts: Facts) -> Iterator[Finding]:
-    """Only of interest once the ranks have failed to meet."""
-    meshed = [m for m in facts.members if MESH_PROXY in (s["name"] for s in containers.statuses(m))]
-    if meshed and len(facts.job.replicas) > 1:
-        yield Finding(
-            code="mesh-blocks-peers",
-            severity="error",
-            where=place(meshed[0]),
-            message=f"the injected {MESH_PROXY} takes over the connections between the ranks",
-            fix=_leave_mesh(facts),
-        )
-
-
-def sidecar_blocks_exit(facts: Facts) -> Iterator[Finding]:
-    if facts.status.finished or facts.running:
-        return
-    for member in facts.members:
-        others = [s["name"] for s in containers.statuses(member) if containers.is_running(s)]
-        ended = member.exit.at if member.exit and member.phase is Phase.SUCCEEDED else None
-        if others and member.alive and ended and facts.now - ended > _SIDECAR_PATIENCE:
-            fix = "move it to `initContainers` with `restartPolicy: Always`, so that it is stopped"
-            yield Finding(
-                code="sidecar-blocks-exit",
-                severity="error",
-                where=place(member),
-                message=f"{member.name} has finished, and {listing(others)} keeps its pod running",
-                fix=_leave_mesh(facts) if MESH_PROXY in others else fix,
-            )
-            return
-
-
-def _leave_mesh(facts: Facts) -> str:
-    first, *others = ((*role.pod_path[:-1], "metadata") for role in facts.job.roles.values())
-    fields = {"annotations": {"sidecar.istio.io/inject": "false"}}
-    return edit("keep the pods out of the mesh", first, fields, also=others)
 
 
 def _alike(facts: Facts) -> list[_Group]:

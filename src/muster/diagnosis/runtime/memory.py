@@ -2,8 +2,9 @@
 
 import signal
 
-from muster.diagnosis.runtime.deaths import Death, Verdict
+from muster.diagnosis.runtime.deaths import Death
 from muster.diagnosis.runtime.quoting import one_line
+from muster.diagnosis.runtime.verdicts import Verdict
 from muster.jobs.children import SHARED_MEMORY
 from muster.manifest.quantities import format_quantity, parse_quantity
 from muster.objects import Obj, dig, named

@@ -2,15 +2,18 @@
 
 import re
 
-from muster.diagnosis.runtime.deaths import Death, Verdict
+from muster.diagnosis.runtime.deaths import Death
 from muster.diagnosis.runtime.facts import Facts
+from muster.diagnosis.runtime.lone_pod import LonePod
 from muster.diagnosis.runtime.quoting import agree, who
+from muster.diagnosis.runtime.verdicts import Verdict
+from muster.frameworks import labels
 from muster.frameworks.containers import command_of
 from muster.frameworks.replicas import Role
 from muster.jobs import last_words
 from muster.jobs.history import PEER_NOT_READY
 from muster.jobs.members import Phase
-from muster.objects import named
+from muster.objects import labels_of, named
 
 RENDEZVOUS_TIMEOUT = (
     r"client socket has (?:timed out|failed to connect)|waiting for clients|Rendezvous\w*Error|"
@@ -107,6 +110,8 @@ def rendezvous_timeout(death: Death) -> Verdict | None:
 
 
 def rendezvous_advice(facts: Facts, role: Role) -> str:
+    if advice := _ask_about_job(facts):
+        return advice
     for each in (role, *facts.job.roles.values()):
         container = facts.job.container_of(each.name)
         flags = _FIXED_BY_HAND.findall(" ".join(command_of(container)))
@@ -133,7 +138,7 @@ def collective_timeout(death: Death) -> Verdict | None:
         message += f"; {who(quiet)} did not, and so {agree(quiet, 'is', 'are')} the suspect"
     fix = (
         "make all ranks call the same collectives in the same order, or raise the timeout. "
-        f"While it hangs, `muster why {facts.job.name} --silence 30s` shows where each rank is"
+        f"While it hangs, `muster why {facts.reference} --silence 30s` shows where each rank is"
     )
     return Verdict(code="collective-hang", message=message, fix=fix, evidence=line)
 
@@ -147,15 +152,23 @@ def peer_lost(death: Death) -> Verdict | None:
     else:
         message = "lost its connection to a peer, and no peer left a cause of its own"
         fix = "look for a pod that was deleted, or a node or network that failed at that time"
+    if advice := _ask_about_job(death.facts):
+        message, fix = "lost its connection to a peer", advice
     return Verdict(code="peer-lost", message=message, fix=fix)
 
 
 def is_echo(death: Death) -> bool:
     """Whether it could follow from another replica's trouble."""
-    if len(death.facts.job.replicas) == 1:
+    if len(death.facts.job.replicas) == 1 and not _ask_about_job(death.facts):
         return False
     error = death.failure.error
     return last_words.is_echo(error) or (last_words.could_not_connect(error) and _dials(death))
+
+
+def _ask_about_job(facts: Facts) -> str:
+    """Empty, unless one pod of a job is being looked at without its peers."""
+    name = labels_of(facts.job.obj).get(labels.JOB_NAME) if isinstance(facts.job, LonePod) else None
+    return f"the cause may lie with a peer: ask `muster why` about the job {name}" if name else ""
 
 
 def _dials(death: Death) -> bool:

@@ -3,9 +3,11 @@
 import re
 import signal
 
-from muster.diagnosis.runtime.deaths import Death, Verdict
+from muster.diagnosis.runtime.deaths import Death
+from muster.diagnosis.runtime.lone_pod import LonePod
 from muster.diagnosis.runtime.quoting import one_line
 from muster.diagnosis.runtime.starting import architecture, other_architecture
+from muster.diagnosis.runtime.verdicts import Verdict
 from muster.jobs.members import describe_exit
 from muster.objects import dig
 
@@ -127,10 +129,12 @@ def user_code_error(death: Death) -> Verdict | None:
 
 
 def unexplained(death: Death) -> Verdict:
+    facts, failure = death.facts, death.failure
     message = f"{death.ending}, and nothing that it left behind says why"
-    if death.failure.error:
-        message = f"{death.ending}: {death.failure.error}"
-    fix = (
-        f"read its whole log: muster logs {death.facts.job.name} --replica {death.failure.replica}"
-    )
-    return Verdict(code="unexplained", message=message, fix=fix if death.log else "")
+    if failure.error:
+        message = f"{death.ending}: {failure.error}"
+    command = f"muster logs {facts.reference} --replica {failure.replica}"
+    if isinstance(facts.job, LonePod) and not facts.local:
+        command = f"kubectl logs {facts.job.name} -n {facts.job.namespace}"
+    fix = f"read its whole log: {command}" if death.log else ""
+    return Verdict(code="unexplained", message=message, fix=fix)

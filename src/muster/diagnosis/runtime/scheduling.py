@@ -88,7 +88,7 @@ def partial_gang(facts: Facts) -> Iterator[Finding]:
             where=facts.where,
             message=f"{who(facts.running)} {holds} resources, idle without {who(needed)}",
             fix=(
-                f"free them with `muster suspend {facts.job.name}`. A queue (--queue) or a gang "
+                f"free them with `muster suspend {facts.reference}`. A queue (--queue) or a gang "
                 "scheduler places all pods or none"
             ),
         )

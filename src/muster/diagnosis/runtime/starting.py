@@ -7,9 +7,9 @@ from datetime import timedelta
 
 from muster.diagnosis.findings import Finding
 from muster.diagnosis.runtime import containers
-from muster.diagnosis.runtime.deaths import Verdict
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.quoting import one_line, place, quote, who
+from muster.diagnosis.runtime.verdicts import Verdict
 from muster.frameworks.containers import all_containers
 from muster.frameworks.replicas import Role
 from muster.jobs.last_words import plain_lines

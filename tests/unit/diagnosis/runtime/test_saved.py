@@ -7,15 +7,16 @@ from muster.errors import InvalidInput
 from tests.support.manifests import pytorch_job
 from tests.support.runs import exited, facts_of, running, traceback
 
+CLOSED = "RuntimeError: Connection closed by peer"
 FACTS = facts_of(pytorch_job(), running(), exited(1), state="Failed")
 JOB, PODS = FACTS.job.obj, [member.pod for member in FACTS.members]
 
 
 @pytest.fixture
 def explain_saved(tmp_path):
-    def explain_saved(*objs, name=None, logs=()):
+    def explain_saved(*objs, name=None, logs=(), error="KeyError: 'label'"):
         files = {"saved.json": json.dumps({"apiVersion": "v1", "kind": "List", "items": objs})}
-        files |= {f"{pod}.log": traceback("KeyError: 'label'") for pod in logs}
+        files |= {f"{pod}.log": traceback(error) for pod in logs}
         for file, text in files.items():
             (tmp_path / file).write_text(text)
         return why_from_files([str(tmp_path / file) for file in files], name)
@@ -56,3 +57,12 @@ def test_says_what_else_to_save(explain_saved):
 def test_refuses_what_it_cannot_use(explain_saved, objs, options, words):
     with pytest.raises(InvalidInput, match=words):
         explain_saved(*objs, **options)
+
+
+def test_a_pod_that_lost_its_peer_points_to_its_job(explain_saved):
+    [finding] = explain_saved(
+        *PODS, name="pod/j-worker-0", logs=["j-worker-0"], error=CLOSED
+    ).findings
+
+    assert finding.code == "peer-lost"
+    assert finding.fix.endswith("about the job j")
