@@ -5,7 +5,7 @@ from copy import deepcopy
 from functools import cached_property
 from typing import ClassVar
 
-from muster.frameworks.containers import command_of, gpus_of, mount_volume
+from muster.frameworks.containers import command_of, gpus_of, mount_volume, set_variables
 from muster.frameworks.job import Job, Variables
 from muster.frameworks.mpi import mpirun, settings
 from muster.frameworks.replicas import Replica, Role
@@ -49,22 +49,11 @@ class MPIJob(Job):
 
     @classmethod
     def starter_spec(cls, container: Obj) -> Obj:
-        # As variables, because the `mpirun` of Intel MPI and MPICH refuses Open MPI's options.
-        variables = {
-            "OMPI_ALLOW_RUN_AS_ROOT": "1",
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-            "OMPI_MCA_hwloc_base_binding_policy": "none",
-            "OMPI_MCA_rmaps_base_mapping_policy": "slot",
-        }
-        launcher = {
-            "image": container["image"],
-            "command": ["mpirun", "-np", "1", *command_of(container)],
-            "env": [{"name": name, "value": value} for name, value in variables.items()],
-        }
-        roles = {
-            "Launcher": cls.starter_role(launcher),
-            "Worker": cls.starter_role(_without_command(container)),
-        }
+        worker = {key: value for key, value in container.items() if key not in ("command", "args")}
+        launcher = {key: deepcopy(value) for key, value in worker.items() if key != "resources"}
+        launcher["command"] = ["mpirun", "-np", "1", *command_of(container)]
+        set_variables(launcher, settings.FOR_TRAINING)
+        roles = {"Launcher": cls.starter_role(launcher), "Worker": cls.starter_role(worker)}
         return {"slotsPerWorker": 1, cls.specs_key: roles}
 
     def with_workers(self, count: int) -> Obj:
@@ -153,19 +142,14 @@ class MPIJob(Job):
         return variables
 
     def default_environment(self, replica: Replica, site: Site) -> Variables:
-        variables: dict[str, str] = {}
-        if replica == LAUNCHER and self._uses_agent(site):
-            variables |= settings.through_agent()
-        if not isinstance(site, ClusterSite):
-            own_folder = site.scratch(self, replica)
-            variables |= (
-                settings.on_one_machine()
-                if replica == LAUNCHER
-                else settings.kept_apart(own_folder)
-            )
-        elif replica == LAUNCHER and not dig(
-            self.roles["Launcher"].template, "spec", "hostNetwork"
-        ):
+        if replica != LAUNCHER:
+            if isinstance(site, ClusterSite):
+                return {}
+            return settings.kept_apart(site.scratch(self, replica))
+        variables = {**settings.through_agent()} if self._uses_agent(site) else {}
+        if site.shares_host:
+            variables |= settings.on_one_machine()
+        elif not dig(self.roles["Launcher"].template, "spec", "hostNetwork"):
             # Hydra's workers dial back. Given an address, they need not wait for a name in DNS.
             variables["HYDRA_IFACE"] = "eth0"
         return variables
@@ -180,7 +164,6 @@ class MPIJob(Job):
         super().prepare_pod(pod, replica, site)
         spec = pod["spec"]
         if replica == LAUNCHER or self._uses_agent(site):
-            # No `items`: the same files exist for as long as the job does.
             source = {"name": f"{self.name}-config", "defaultMode": 0o555}
             volume = {"name": "mpi-job-config", "configMap": source}
             mount_volume(spec, [self.main_container(spec)], volume, settings.FOLDER)
@@ -297,7 +280,3 @@ class MPIJob(Job):
             path = (*self.roles["Worker"].pod_path, "containers", 0)
             message = "a local run needs no sshd, so it does not run the workers' command"
             yield Problem(path, message, "", "not-local", "note")
-
-
-def _without_command(container: Obj) -> Obj:
-    return {key: value for key, value in container.items() if key not in ("command", "args")}

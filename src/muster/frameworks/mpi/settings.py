@@ -9,6 +9,14 @@ HYDRA_HOSTFILE = f"{FOLDER}/hostfile.hydra"
 AGENT = f"{FOLDER}/kubexec.sh"
 """Horovod uses an agent in place of ssh only if it has this very name."""
 
+# As variables, because the `mpirun` of Intel MPI and MPICH refuses Open MPI's options.
+FOR_TRAINING = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_rmaps_base_mapping_policy": "slot",
+}
+
 
 def open_mpi_hostfile(hosts: Sequence[str], slots: int) -> str:
     return "".join(f"{host} slots={slots}\n" for host in hosts)
