@@ -8,6 +8,7 @@ from tests.support.fixes import apply_fix
 def check(muster, *objs, flags=()):
     """The findings. The exit code must agree with them."""
     done = muster("check", muster.write(*objs), "-o", "json", *flags, code=None)
+    assert done.stdout, done.stderr
     findings = json.loads(done.stdout)["findings"]
     assert done.returncode == any(each["severity"] == "error" for each in findings), done.stderr
     return findings

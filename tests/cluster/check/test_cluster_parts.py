@@ -6,12 +6,14 @@ from muster.installation.bundle import deployment
 from muster.resources import CONFIG_MAP, CRD
 from tests.support.checking import check, verdicts
 from tests.support.operator import apply_definitions
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.disruptive
 
 
 def test_no_operator(k8s_without_operator, crds, job, cluster, namespace):
-    [absent] = check(k8s_without_operator, job())
+    # An earlier test's Lease lasts until its namespace has gone.
+    [absent] = wait_until(lambda: check(k8s_without_operator, job()))
     cluster.apply(deployment(namespace, "localhost/no-such-image"))
     [broken] = check(k8s_without_operator, job())
     cluster.kubectl("delete", "deployment", "muster-operator", "-n", namespace)

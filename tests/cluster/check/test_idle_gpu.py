@@ -13,7 +13,8 @@ pytestmark = pytest.mark.disruptive
 
 def trial(image, **worker_pod):
     main = {"name": "tensorflow", "image": image, "command": ["echo", "accuracy = +9.9e-1"]}
-    roles = {"PS": role({**main}), "Worker": role({**main}, **worker_pod)}
+    server = role({**main, "command": ["sleep", "600"]}, terminationGracePeriodSeconds=1)
+    roles = {"PS": server, "Worker": role(main, **worker_pod)}
     return kubeflow_job("TFJob", "tfReplicaSpecs", roles, name="trial")
 
 
