@@ -76,7 +76,7 @@ def compare(folder: Path, title: str, files: int, size: int, repeats: int) -> di
     ways = {"s5cmd": by_s5cmd, "tar.gz and boto3": by_archive, "muster": by_muster}
     seconds = median_seconds({name: afresh(way) for name, way in ways.items()}, repeats=repeats)
     for made in filter(Path.is_dir, copies.iterdir()):
-        names = os.listdir(source)
+        names = [path.name for path in source.iterdir()]
         if len(filecmp.cmpfiles(source, made, names, shallow=False)[0]) != files:
             sys.exit(f"{made} is not a true copy")
     report(title, seconds)

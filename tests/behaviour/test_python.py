@@ -63,7 +63,8 @@ def test_a_function_uses_its_module_and_the_files_beside_it(muster):
             return {{"rank": os.environ["RANK"], "size": width() * helper() * scale, "text": text}}
 
         arguments = {{"text": {AWKWARD * 500!r}, "scale": 10}}
-        job = muster.Client().submit(train, args=arguments, workers=2, image=sys.argv[1], resources={{}})
+        options = {{"workers": 2, "image": sys.argv[1], "resources": {{}}}}
+        job = muster.Client().submit(train, args=arguments, **options)
         print(json.dumps([job.result(), job.status(), job.logs(), job.why()]))
     """
     files = {"parts/model.py": "def width(): return 3", "config.json": '{"depth": 2}'}

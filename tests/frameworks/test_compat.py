@@ -79,17 +79,19 @@ SEARCH = """
     container = {"name": "main", "image": "i", "command": ["echo", "score=${trialParameters.x}"]}
     pod = {"restartPolicy": "Never", "containers": [container]}
     space = katib.V1beta1FeasibleSpace(min="1", max="3")
+    x = katib.V1beta1ParameterSpec(name="x", parameter_type="int", feasible_space=space)
+    job = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}}}
     experiment = katib.V1beta1Experiment(
         api_version="kubeflow.org/v1beta1", kind="Experiment", metadata=V1ObjectMeta(name="e"),
         spec=katib.V1beta1ExperimentSpec(
             max_trial_count=2, parallel_trial_count=1, resume_policy="LongRunning",
             algorithm=katib.V1beta1AlgorithmSpec(algorithm_name="grid"),
             objective=katib.V1beta1ObjectiveSpec(type="maximize", objective_metric_name="score"),
-            parameters=[katib.V1beta1ParameterSpec(name="x", parameter_type="int", feasible_space=space)],
+            parameters=[x],
             trial_template=katib.V1beta1TrialTemplate(
                 primary_container_name="main",
                 trial_parameters=[katib.V1beta1TrialParameterSpec(name="x", reference="x")],
-                trial_spec={"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}}},
+                trial_spec=job,
             ),
         ),
     )

@@ -141,6 +141,7 @@ class _Session:
             detach=conduct.detach,
             replace=conduct.replace,
             force=conduct.force,
+            resumable=not conduct.remove,
             check=not conduct.no_check,
             create_namespace=conduct.create_namespace,
         )

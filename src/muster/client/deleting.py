@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from muster.client import actions, lookup
@@ -47,11 +48,24 @@ async def delete(
             target.backend, claim, lambda old: [o for o in old if o["uid"] != run.uid]
         )
     await actions.delete(target, run)
+    await release(target, run, order.mounts if order else {}, observer, is_inherited=is_inherited)
+
+
+async def release(
+    target: Target,
+    run: Run,
+    mounts: dict[str, str],
+    observer: Observer,
+    *,
+    is_inherited: bool = False,
+) -> None:
+    """Remove what was made for a run that does not exist, unless another run uses it."""
+    shipment = _shipment(run)
     if shipment and target.is_local:
         await _release_folders(target, shipment, is_inherited=is_inherited)
     elif shipment and shipment.claim and not is_inherited:
         try:
-            await _release_volume(target, run, shipment, order.mounts if order else {}, observer)
+            await _release_volume(target, run, shipment, mounts, observer)
         except MusterError as error:
             observer.note(f"some of what was sent for {run} is left: {error}")
 
@@ -91,12 +105,14 @@ async def _release_volume(
 
     if await workspaces.users_of(target, run.namespace, shipment):
         return
-    if not shipment.owns_claim:  # one of ours goes with its last owner
-        try:
+    with suppress(NotFound):
+        if shipment.owns_claim:
+            claim = await target.backend.get(CLAIM, run.namespace, shipment.claim or "")
+            if labels_of(claim).get(WORKSPACE) == shipment.workspace:
+                await target.backend.delete(claim)
+        else:
             async with workspaces.reach(target, run, shipment, mounts, observer) as space:
                 with explaining("its data off the claim"):
                     await space.mover.call("remove", folders=[space.root])
-        except NotFound:
-            pass
     if depot := workspaces.depot_of(shipment):
         await depot.release()

@@ -18,9 +18,17 @@ _LONGEST_STEM = 50
 
 
 async def ship(
-    target: Target, submission: Submission, replaced: Sequence[Run], observer: Observer
+    target: Target,
+    submission: Submission,
+    replaced: Sequence[Run],
+    observer: Observer,
+    *,
+    keep: bool,
 ) -> Submission:
-    """The submission as it is to be created, once all that it needs has been sent."""
+    """The submission as it is to be created, once all that it needs has been sent.
+
+    `keep` leaves what has been sent if that is cut short, so that it can be resumed.
+    """
     cargo = cargo_of(submission)
     shipment = _new_shipment(submission, cargo)
     earlier = _earlier(submission, replaced)
@@ -35,8 +43,9 @@ async def ship(
     if cargo.needs_volume or (earlier and earlier.claim):
         from muster.client.staging import stage_on_cluster
 
-        staged = await stage_on_cluster(target, submission, cargo, shipment, earlier, observer)
-        shipment, one_node = staged
+        shipment, one_node = await stage_on_cluster(
+            target, submission, cargo, shipment, earlier, observer, keep=keep
+        )
     return _for_cluster(submission, cargo, shipment, one_node=one_node, observer=observer)
 
 

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from muster.backends.local.launcher import search_path
-from muster.client import workspaces
+from muster.client import deleting, workspaces
 from muster.client.observer import Observer
 from muster.client.submission import Submission
 from muster.client.target import Target
 from muster.client.workspaces import Workspace
-from muster.errors import InvalidInput, MusterError, NotFound
+from muster.errors import InvalidInput, NotFound
 from muster.frameworks.run import Run
 from muster.jobs.status import Status
 from muster.objects import Obj, is_deleting, labels_of, name_of, owners_of
@@ -25,6 +25,7 @@ from muster.transfer.kit.index import digest
 from muster.transfer.movers import Here
 from muster.transfer.request import InBucket
 from muster.transfer.shipment import WORKSPACE, Shipment
+from muster.transfer.wiring import Wiring, wired
 
 _MADE_FOR = "muster/made-for"
 _DAY = 86400
@@ -68,9 +69,12 @@ async def stage_on_cluster(
     shipment: Shipment,
     earlier: Shipment | None,
     observer: Observer,
+    *,
+    keep: bool,
 ) -> tuple[Shipment, bool]:
     """The shipment with its claim, and whether that ties the run to one node."""
     wanted, run = cargo.transfers, submission.run
+    fresh_name = None if earlier and earlier.claim else shipment.workspace
     claim, is_ours = await _claim_for(target, submission, cargo, shipment, earlier)
     shipment = shipment._replace(
         workspace=labels_of(claim)[WORKSPACE] if is_ours else shipment.workspace,
@@ -79,7 +83,7 @@ async def stage_on_cluster(
         store=wanted.store or (earlier and earlier.store),
         helper_image=wanted.helper_image,
     )
-    has_sent = False
+    is_new, has_sent = name_of(claim) == fresh_name, False
 
     def watch(progress: Progress) -> None:
         nonlocal has_sent
@@ -91,8 +95,15 @@ async def stage_on_cluster(
             await _fill(target, space, cargo, shipment, watch)
             await _prune(target, space, shipment, run)
     except BaseException:
-        if is_ours and not owners_of(claim):
-            await _abandon(target, claim, run.name if has_sent else None, observer)
+        # On the user's own claim, nothing would lead back to an unfinished workspace.
+        if (is_ours and is_new and not (keep and has_sent)) or (has_sent and not is_ours):
+            unborn = type(run)(wired(run.obj, shipment, Wiring()))
+            await deleting.release(target, unborn, cargo.mounts, observer)
+        elif is_ours and not owners_of(claim):
+            observer.say(
+                f"What has been sent is kept. Run it again with --name {run.name} to send the "
+                f"rest, or drop it: kubectl delete pvc {shipment.claim} -n {run.namespace}"
+            )
         raise
     return shipment, not workspaces.is_shareable(claim)
 
@@ -194,17 +205,6 @@ async def _prune(target: Target, space: Workspace, shipment: Shipment, run: Run)
         old = await space.mover.call("find", folder=space.root, pattern="runs/*", older_than=_DAY)
         doomed += [folder for folder in old if Path(folder).name not in kept]
         await space.mover.call("remove", folders=doomed)
-
-
-async def _abandon(target: Target, claim: Obj, resume_as: str | None, observer: Observer) -> None:
-    if resume_as:
-        observer.say(
-            f"What has been sent is kept. Run it again with --name {resume_as} to send the rest, "
-            f"or drop it: kubectl delete pvc {name_of(claim)} -n {claim['metadata']['namespace']}"
-        )
-    else:
-        with suppress(MusterError):
-            await target.backend.delete(claim)
 
 
 async def _install(cargo: Cargo, folder: Path, observer: Observer) -> None:

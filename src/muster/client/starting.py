@@ -24,6 +24,8 @@ class Manner(NamedTuple):
     detach: bool = False
     replace: bool = False
     force: bool = False
+    resumable: bool = True
+    """Whether data that has been sent is kept if the run is never created."""
     check: bool = True
     create_namespace: bool = False
 
@@ -52,21 +54,31 @@ async def start(
             await _create_namespace(target, namespace)
     await _examine(target, submissions, manner, observer)
     in_the_way = [await _namesakes(target, each.run, manner) for each in submissions]
-    shipped = [
-        await shipping.ship(target, submission, old_runs, observer)
-        for submission, old_runs in zip(submissions, in_the_way, strict=True)
-    ]
-    for submission, old_runs in zip(shipped, in_the_way, strict=True):
-        for old in old_runs:
-            observer.say(f"Deleting the old {old}")
-            await deleting.delete(target, old, observer, heir=Shipment.of(submission.run.obj))
-    for submission in shipped:
-        # Cut off half way, it could leave a run that nobody knows to clear up.
-        creating = asyncio.create_task(_create(target, submission, manner, observer, on_start))
-        try:
-            await asyncio.shield(creating)
-        finally:
-            await creating
+    unborn: list[Submission] = []
+    try:
+        for submission, old_runs in zip(submissions, in_the_way, strict=True):
+            keep = manner.resumable
+            unborn.append(await shipping.ship(target, submission, old_runs, observer, keep=keep))
+        for submission, old_runs in zip(unborn, in_the_way, strict=True):
+            for old in old_runs:
+                observer.say(f"Deleting the old {old}")
+                await deleting.delete(target, old, observer, heir=Shipment.of(submission.run.obj))
+
+        def born(run: Run) -> None:
+            del unborn[0]
+            on_start(run)
+
+        while unborn:
+            # Cut off half way, it could leave a run that nobody knows to clear up.
+            creating = asyncio.create_task(_create(target, unborn[0], manner, observer, born))
+            try:
+                await asyncio.shield(creating)
+            finally:
+                await creating
+    finally:
+        # The workspace of a run that was to replace another may hold that one's checkpoints.
+        for each in () if manner.resumable or manner.replace else unborn:
+            await deleting.release(target, each.run, each.options.mounts, observer)
 
 
 async def _create_namespace(target: Target, name: str) -> None:
