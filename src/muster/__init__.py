@@ -37,13 +37,20 @@ __all__ = [
 ]
 
 # Imported on first use, because the command needs none of them.
-_HOMES = ("errors", "diagnosis.findings", "api.space", "api.options", "api.handles", "api.client")
+_HOMES = {
+    "api.client": ["Client"],
+    "api.handles": ["Job", "RunFailed", "Search", "Trial"],
+    "api.options": ["Options"],
+    "api.space": ["choice", "integers", "loguniform", "uniform"],
+    "diagnosis.findings": ["Finding"],
+    "errors": ["InvalidInput", "MusterError", "NotFound", "TimedOut", "Unavailable"],
+}
 
 
 def __getattr__(name: str) -> object:
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f"muster.{home}"), name):
-            return getattr(module, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"muster.{home}"), name)
     raise AttributeError(f"module 'muster' has no attribute {name!r}")
 
 

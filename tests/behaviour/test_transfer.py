@@ -123,6 +123,14 @@ def test_a_local_folder_is_used_in_place(local):
     assert done.stdout == f"master-0 | {os.path.realpath(data)}\n"
 
 
+def test_a_saved_manifest_needs_its_inputs_again(local):
+    local("run", "--name", "j", "--input", "a=/", "--", "printenv", "MUSTER_INPUT_A")
+    saved = local("get", "j", "-o", "yaml").stdout
+    assert "started with --input a" in local("run", "-", "--replace", stdin=saved, code=2).stderr
+    done = local("run", "-", "--replace", "--input", "a=/usr", stdin=saved)
+    assert done.stdout == "master-0 | /usr\n"
+
+
 def test_force_drops_outputs(local):
     script = 'touch "$MUSTER_OUTPUT_M/x"'
     local("run", "-d", "--name", "j", "--output", "m=out", "--", "sh", "-c", script)

@@ -30,9 +30,9 @@ _MERGED = ("inputs", "outputs", "packages")
 async def again(
     target: Target, run: Run, wishes: Wishes, *, in_its_place: bool
 ) -> tuple[list[Document], Wishes]:
-    obj = deepcopy(run.obj)
-    unwire(obj)
-    job, stem = job_within(obj), run.name[:_LONGEST_STEM].rstrip("-")
+    obj, bare = deepcopy(run.obj), deepcopy(run.obj)
+    unwire(bare)
+    job, stem = job_within(bare), run.name[:_LONGEST_STEM].rstrip("-")
     name = wishes.name or (run.name if in_its_place else unique_name(f"{stem}-"))
     secrets = list(dict.fromkeys([*_secret_variables(run, job), *wishes.overrides.secrets]))
     if unset := [variable for variable in secrets if variable not in os.environ]:
@@ -67,10 +67,6 @@ def _with_earlier_transfers(target: Target, run: Run, wishes: Wishes) -> Wishes:
     code = wishes.code or (Path(order.code) if order.code else None)
     mounts = {**order.mounts, **wishes.mounts}
     cargo = Cargo(transfers, code, mounts)
-    for flag in set(shipment.sent) - set(cargo.flags):
-        raise InvalidInput(
-            f"{run} was sent from another machine, with {flag}\n  fix: give that again here"
-        )
     for source in (code, *cargo.inputs.values()):
         if isinstance(source, Path) and not source.exists():
             raise InvalidInput(f"{run} ran with {source}, which is gone\n  fix: give another")

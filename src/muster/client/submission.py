@@ -18,7 +18,9 @@ from muster.manifest.document import Document
 from muster.manifest.problems import Problem
 from muster.manifest.saved import as_submitted
 from muster.objects import Obj, dig
+from muster.transfer.cargo import Cargo
 from muster.transfer.request import Transfers
+from muster.transfer.shipment import SHIPMENT, Shipment
 from muster.transfer.wiring import unwire
 from muster.tuning.experiment import Experiment
 from muster.tuning.labels import EXPERIMENT, TRIAL
@@ -74,6 +76,8 @@ class Submission:
 
 def prepare(documents: Sequence[Document], wishes: Wishes, namespace: str) -> list[Submission]:
     """One submission for each run among the documents. `namespace` is for those that name none."""
+    for document in documents:
+        _require_what_was_sent(document, wishes)
     fresh = [document.with_obj(_without_past(document.obj)) for document in documents]
     beside = [companions.parse(each) for each in fresh if companions.is_companion(each)]
     runs = [each for each in fresh if not companions.is_companion(each)]
@@ -117,6 +121,17 @@ def with_name(obj: Obj, wishes: Wishes, namespace: str, *, prefix: str) -> Obj:
     metadata["name"] = wishes.name or metadata.get("name") or unique_name(prefix)
     metadata["namespace"] = wishes.namespace or metadata.get("namespace") or namespace
     return {**obj, "metadata": metadata}
+
+
+def _require_what_was_sent(saved: Document, wishes: Wishes) -> None:
+    """A run's manifest does not hold its code and data, and would fail without them."""
+    if isinstance(text := dig(saved.obj, "metadata", "annotations", SHIPMENT), str):
+        given = Cargo(wishes.transfers, wishes.code, {}).flags
+        if lacking := [flag for flag in Shipment.decode(text).sent if flag not in given]:
+            raise InvalidInput(
+                f"{saved.source}: it was started with {', '.join(lacking)}\n"
+                "  fix: give that again, or use `muster rerun` on the machine that started it"
+            )
 
 
 def _without_past(saved: Obj) -> Obj:
