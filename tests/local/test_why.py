@@ -194,11 +194,13 @@ def test_mpirun_with_too_few_slots_runs_with_the_count_that_is_offered(local):
     need(shutil.which("mpirun"), "Open MPI")
 
     def job(count):
-        command = ["mpirun", "--allow-run-as-root", "-np", count, "true"]
-        launcher = shapes.role(container={"command": command})
+        # In the manifest itself, the count would be refused before anything ran.
+        script = local.directory / "launch.sh"
+        script.write_text(f"mpirun --allow-run-as-root -np {count} true")
+        launcher = shapes.role(container={"command": ["sh", script.name]})
         return local.write(shapes.job("MPIJob", Launcher=launcher, Worker=shapes.role(2)))
 
-    local("run", "--no-check", job("3"), code=1)
+    local("run", job("3"), code=1)
     [finding] = why(local, "train")
     assert finding["code"] == "mpi-slots"
 
