@@ -17,7 +17,7 @@ def blocks(page):
     return re.findall(r"(?ms)^```(sh|python)\n(.*?)^```", page.read_text())
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.name)
 def test_a_pages_commands_work_in_order(page, local):
     (local.directory / "examples").symlink_to(REPOSITORY / "examples")
     for language, text in blocks(page):

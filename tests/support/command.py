@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import pytest
 
 from tests.support.waiting import wait_until
+from tests.support.zygote import Forked
 
 PROGRAM = [sys.executable, "-m", "muster"]
 
@@ -17,12 +19,10 @@ PROGRAM = [sys.executable, "-m", "muster"]
 class Started:
     """A command in the background. Its two streams go to files, which can be read at any time."""
 
-    def __init__(self, command, streams, **settings):
+    def __init__(self, arguments, streams, *, start=subprocess.Popen, **settings):
         self._streams = streams
-        with streams[0].open("wb") as out, streams[1].open("wb") as err:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, **settings
-            )
+        with TemporaryFile() as stdin, streams[0].open("wb") as out, streams[1].open("wb") as err:
+            self.process = start(arguments, stdin=stdin, stdout=out, stderr=err, **settings)
 
     @property
     def stdout(self):
@@ -70,22 +70,26 @@ class Muster:
         self._started = []
 
     def __call__(self, *args, code=0, stdin="", env=None, cwd=None):
-        done = subprocess.run(
-            [*PROGRAM, *map(str, args)],
-            input=stdin.encode() if isinstance(stdin, str) else stdin,
-            capture_output=True,
-            env={**self.environment, **(env or {})},
-            cwd=cwd or self.directory,
-        )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        settings = {"env": {**self.environment, **(env or {})}, "cwd": cwd or self.directory}
+        with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as err:
+            given.write(stdin.encode() if isinstance(stdin, str) else stdin)
+            given.seek(0)
+            process = Forked(args, stdin=given, stdout=out, stderr=err, **settings)
+            try:
+                process.wait()
+            finally:
+                process.kill()
+            said = [_text_of(each) for each in (out, err)]
+        done = subprocess.CompletedProcess(args, process.returncode, *said)
         _judge(done.returncode, code, done.stdout, done.stderr)
         return done
 
     def start(self, *args, env=None, cwd=None):
         streams = [self._folder / f"{len(self._started)}.{end}" for end in ("out", "err")]
         started = Started(
-            [*PROGRAM, *map(str, args)],
+            args,
             streams,
+            start=_from_scratch if self.is_local else Forked,  # local tests inspect the process
             env={**self.environment, **(env or {})},
             cwd=cwd or self.directory,
         )
@@ -116,6 +120,15 @@ class Muster:
                 metadata = obj["metadata"]
                 name = f"{obj['kind']}/{metadata['name']}"
                 self("delete", name, "-n", metadata["namespace"], code=None, cwd=self._folder)
+
+
+def _from_scratch(arguments, **settings):
+    return subprocess.Popen([*PROGRAM, *map(str, arguments)], **settings)
+
+
+def _text_of(file):
+    file.seek(0)
+    return file.read().decode()
 
 
 def _judge(code, expected, stdout, stderr):

@@ -2,18 +2,19 @@
 
 import json
 import socket
-import subprocess
 import sys
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import pytest
 
 from muster.installation.definitions import definitions
 from muster.objects import holds, name_of
 from tests.support.waiting import wait_until
+from tests.support.zygote import Forked
 
 
 def apply_definitions(cluster, crds):
@@ -30,7 +31,7 @@ def apply_definitions(cluster, crds):
 
 @dataclass(frozen=True)
 class Operator:
-    process: subprocess.Popen
+    process: Forked
     port: int
     log_file: Path
 
@@ -55,11 +56,11 @@ def running_operator(cluster, *arguments, kubeconfig=None, ready=True):
     """A `muster operator` process. pytest shows its log if the test fails."""
     port = _free_port()
     log_file = cluster.scratch / f"operator-{port}.log"
-    command = [sys.executable, "-m", "muster", "operator", "--port", str(port)]
+    command = ["operator", "--port", str(port)]
     command += ["--lease-duration", "10m"]  # on a busy machine, a short one would be lost
     command += ["--kubeconfig", kubeconfig or cluster.kubeconfig, *arguments]
-    with log_file.open("w") as log:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    with TemporaryFile() as nothing, log_file.open("w") as log:
+        process = Forked(command, stdin=nothing, stdout=log, stderr=log)
     operator = Operator(process, port, log_file)
     try:
         if ready:

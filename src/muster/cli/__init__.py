@@ -1,5 +1,6 @@
 """The `muster` command."""
 
+import gc
 import sys
 
 from muster.errors import MusterError
@@ -8,6 +9,8 @@ INTERRUPTED = 130
 
 
 def main() -> None:
+    # Importing makes many objects and no garbage, and most commands end before collecting pays.
+    gc.set_threshold(50_000)
     import click
 
     from muster.cli.group import muster
@@ -23,3 +26,5 @@ def main() -> None:
         sys.exit(error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(INTERRUPTED)
+    finally:
+        gc.freeze()
