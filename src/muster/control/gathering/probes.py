@@ -20,7 +20,7 @@ async def read_stacks(
     first, *others = facts.running[:MOST_LOGS]
     outputs = await _run(backend, [first], stacks.PROBE, reader, _STACKS)
     if any(output.exit_code == stacks.NO_PY_SPY for output in outputs.values()):
-        home = "pip install 'muster-ml[stacks]'" if facts.local else "add it to the image"
+        home = "pip install py-spy" if facts.local else "add it to the image"
         reader.unread[_STACKS] = f"py-spy is missing: {home}"
     elif outputs:
         outputs |= await _run(backend, others, stacks.PROBE, reader, _STACKS)
