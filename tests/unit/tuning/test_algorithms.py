@@ -150,7 +150,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     (problem,) = missing_extras(spec)
     assert "needs torch" in problem.message
-    assert "muster-ml[gp]" in problem.fix
+    assert "`pip install torch`" in problem.fix
 
 
 def test_a_random_search_imports_nothing_heavy():

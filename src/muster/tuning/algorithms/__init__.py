@@ -69,5 +69,5 @@ def missing_extras(spec: Obj) -> list[Problem]:
     if not absent:
         return []
     message = f"{name} needs {' and '.join(absent)}, not installed where the search runs"
-    fix = f"run `pip install 'muster-ml[{algorithm.extra}]'` there, or use `algorithmName: tpe`"
+    fix = f"run `pip install {' '.join(absent)}` there, or use `algorithmName: tpe`"
     return [Problem((*_PATH, "algorithmName"), message, fix)]

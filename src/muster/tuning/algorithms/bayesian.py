@@ -85,7 +85,6 @@ class MultivariateTreeSearch(_OptunaSearch):
 
 
 class GaussianProcessSearch(_OptunaSearch):
-    extra = "gp"
     modules = ("scipy", "torch")
     settings: ClassVar[Mapping[str, Setting]] = {
         **SEEDED,

@@ -46,7 +46,6 @@ class GridSearch(Search):
 
 
 class SobolSearch(Search):
-    extra = "sobol"
     modules = ("scipy",)
 
     def propose(self, number: int, batch: Sequence[Suggestion]) -> Assignments:

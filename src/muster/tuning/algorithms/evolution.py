@@ -15,7 +15,6 @@ from muster.tuning.space import Assignments, Range, Space
 
 
 class EvolutionSearch(Search):
-    extra = "cmaes"
     modules = ("cmaes",)
     settings: ClassVar[Mapping[str, Setting]] = {
         **SEEDED,

@@ -37,9 +37,8 @@ class Suggestion(NamedTuple):
 
 class Search(ABC):
     settings: ClassVar[Mapping[str, Setting]] = SEEDED
-    extra: ClassVar[str] = ""
-    """The extra of muster's that installs `modules`."""
     modules: ClassVar[tuple[str, ...]] = ()
+    """Optional packages that it needs, by the names that both pip and `import` know."""
     quick: ClassVar[bool] = False
     """Whether `ask` is always so fast that it may run on an event loop."""
 
