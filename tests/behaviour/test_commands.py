@@ -15,7 +15,6 @@ def test_logs_of_a_finished_job(muster):
         "worker-1 | b1",
     ]
     assert muster("logs", "j", "--replica", "worker-1", "--tail", 1).stdout == "b1\n"
-    assert "worker-0 to worker-1" in muster("logs", "j", "--replica", "master", code=2).stderr
 
 
 def test_exec_enters_a_replica_while_logs_and_wait_follow_the_job(muster):
@@ -37,7 +36,6 @@ def test_exec_enters_a_replica_while_logs_and_wait_follow_the_job(muster):
     assert lines(following.finish()) == [
         f"worker-{rank} | {word}" for rank in (0, 1) for word in ("after", "before")
     ]
-    assert "is not running" in muster(*enter, "true", code=2).stderr
 
 
 def test_suspend_waits_for_the_ranks_to_stop_and_resume_starts_the_next_attempt(muster):
@@ -53,7 +51,6 @@ def test_suspend_waits_for_the_ranks_to_stop_and_resume_starts_the_next_attempt(
     running.until_it_says("saved", times=2)
     muster("resume", "j")
     assert running.finish().stdout.count("attempt 1") == 2
-    assert "has finished" in muster("suspend", "j", code=2).stderr
 
 
 def test_a_job_created_suspended_waits_to_be_resumed(muster):
@@ -66,7 +63,6 @@ def test_a_job_created_suspended_waits_to_be_resumed(muster):
 def test_delete_ends_a_run_and_those_who_follow_it(muster):
     running = muster.start("run", saved(muster, "print('up'); idle()"))
     running.until_it_says("| up", times=2)
-    assert "no run named other" in muster("delete", "j", "other", code=2).stderr
     muster("delete", "pytorchjob/j")
     assert "was deleted before it finished" in running.finish(code=1).stderr
     assert run_names(muster) == []
@@ -83,3 +79,18 @@ def test_rerun_starts_a_copy_with_changes_and_with_what_came_with_the_job(muster
     again = muster("rerun", copy, "--replace", "--workers", 2)
     assert lines(again) == ["worker-0 | 0.1 7", "worker-1 | 0.1 7"]
     assert run_names(muster) == [copy]
+
+
+def test_what_cannot_be_done_is_refused(local):
+    """The client decides these alone, so one backend is enough."""
+    local("run", saved(local, ""))
+    refusals = {
+        "logs j --replica master": "use worker-0 to worker-1",
+        "logs j --attempt 1": "no log of attempt 1",
+        "exec j -- true": "no replica of PyTorchJob j is running",
+        "suspend j": "has finished",
+        "delete j other": "no run named other",
+    }
+    for command, complaint in refusals.items():
+        assert complaint in local(*command.split(), code=2).stderr
+    assert run_names(local) == ["j"]

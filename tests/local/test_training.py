@@ -1,10 +1,11 @@
 """Real training with PyTorch."""
 
-import os
 import re
 
+import pytest
+
 from tests.support.frameworks import example
-from tests.support.needs import REPOSITORY, need
+from tests.support.needs import REPOSITORY, outside_material
 from tests.support.ranks import lines, saved
 
 GRADIENTS = """
@@ -18,32 +19,14 @@ dist.destroy_process_group()
 """
 
 
-def from_the_repository(muster, job, **pod_spec):
-    """The arguments that run an example, whose script is named from the repository's root."""
-    need(muster.is_local or os.getenv("MUSTER_TEST_LAB"), "nodes that see this machine's files")
-    for role in job.roles.values():
-        role.template["spec"] |= pod_spec
-    where = ["--code", REPOSITORY] if muster.is_local else ["--image", muster.image]
-    return ["run", muster.write(job.obj), *where]
-
-
-def test_gradients_cross_ranks(muster):
+def test_gradients_cross_ranks(local):
     """Each rank's own gradient is its input, 2 or 8. Only an exchange gives both the mean."""
-    ran = muster("run", saved(muster, "", container={"command": ["python", "-c", GRADIENTS]}))
+    ran = local("run", saved(local, "", container={"command": ["python", "-c", GRADIENTS]}))
     reports = [line for line in lines(ran) if "| gradient" in line]
     assert reports == ["worker-0 | gradient 5.0", "worker-1 | gradient 5.0"]
 
 
-def test_the_example_learns_all_digits_with_each_rank_on_its_own_node(muster):
-    same_job = {"matchLabels": {"training.kubeflow.org/job-name": "digits"}}
-    rule = {"labelSelector": same_job, "topologyKey": "kubernetes.io/hostname"}
-    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [rule]}}
-    ran = muster(*from_the_repository(muster, example("pytorch/job.yaml"), affinity=apart))
-    first, second = re.findall(r"accuracy=([\d.]+)", ran.stdout)
-    assert float(first) == float(second) > 0.9
-
-
-def test_a_job_stopped_midway_saves_a_checkpoint_and_finishes_from_it(muster, tmp_path):
+def test_a_job_stopped_midway_saves_a_checkpoint_and_finishes_from_it(local, tmp_path):
     job = example("checkpoint/job.yaml")
     for role in job.roles:
         job.container_of(role)["args"] = [
@@ -52,14 +35,14 @@ def test_a_job_stopped_midway_saves_a_checkpoint_and_finishes_from_it(muster, tm
         ]
     folder = tmp_path / "checkpoints"
     folder.mkdir()
-    volume = {"name": "checkpoints", "hostPath": {"path": str(folder)}}
-    running = muster.start(*from_the_repository(muster, job, volumes=[volume]))
+    mount = f"checkpoints={folder}"
+    running = local.start("run", local.write(job.obj), "--mount", mount, cwd=REPOSITORY)
     running.until_it_says("step=300 ")
     assert not (folder / "checkpoint.pt").exists()
-    muster("suspend", "checkpoint")
+    local("suspend", "checkpoint")
     assert (folder / "checkpoint.pt").exists()
 
-    muster("resume", "checkpoint")
+    local("resume", "checkpoint")
     running.until_it_says("resuming from step", times=2)
     saved_at = int(re.search(r"saved a checkpoint at step (\d+)", running.stdout)[1])
     running.until_it_says(f"step={saved_at // 100 + 1}00 ")
@@ -68,3 +51,13 @@ def test_a_job_stopped_midway_saves_a_checkpoint_and_finishes_from_it(muster, tm
     assert re.findall(r"resuming from step (\d+)", output) == [str(saved_at)] * 2
     assert output.count("finished at step") == 2
     assert output.count("master-0 | step=100 ") == 1
+
+
+@pytest.mark.frameworks
+@pytest.mark.timeout(900)
+def test_two_ranks_with_half_the_images_each_reach_the_same_high_accuracy(local):
+    claim = f"mnist={outside_material('data/mnist')}"
+    output = local("run", "examples/mnist/job.yaml", "--mount", claim, cwd=REPOSITORY).stdout
+    assert output.count("samples=30000 steps=469") == 2
+    first, second = re.findall(r"epoch=3 accuracy=([\d.]+)", output)
+    assert float(first) == float(second) >= 0.985
