@@ -2,7 +2,12 @@ import os
 
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.cluster", "tests.support.operator", "tests.support.command", "tests.support.storage"]
+pytest_plugins = [
+    "tests.support.cluster",
+    "tests.support.operator",
+    "tests.support.command",
+    "tests.support.storage",
+]
 
 # No test may find the developer's own cluster, settings or cloud account.
 for variable in ("MUSTER_ON", "MUSTER_HOME", "KUBERNETES_SERVICE_HOST", "CUDA_VISIBLE_DEVICES"):

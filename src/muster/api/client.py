@@ -49,7 +49,9 @@ class Client:
             raise InvalidInput(f"{place!r} is not a place to run\n  fix: use local or k8s")
         if place == "local" and (context or kubeconfig):
             raise InvalidInput('context and kubeconfig choose a cluster\n  fix: add on="k8s"')
-        self._where = Where(place, namespace, context, kubeconfig and os.fspath(kubeconfig))
+        self._where = Where(
+            place, namespace, context, os.fspath(kubeconfig) if kubeconfig else None
+        )
         self._connection = Connection(self._where)
 
     def __enter__(self) -> Self:

@@ -22,6 +22,8 @@ from muster.transfer.shipment import FETCHED, has_outputs
 from muster.tuning.experiment import Experiment
 from muster.tuning.trial import Trial
 
+_STATUSES: dict[type, int] = {NotFound: 404, AlreadyExists: 409}
+
 
 class Apis:
     """Stands for both `CustomObjectsApi` and `CoreV1Api`."""
@@ -130,16 +132,16 @@ def _translated(call: Callable[[], Any]) -> Any:
     try:
         return call()
     except MusterError as error:
-        status = {NotFound: 404, AlreadyExists: 409}.get(type(error), 400)
+        status = _STATUSES.get(type(error), 400)
         if status == 400:
             Printer().say(str(error))
         raise ApiException(status=status, reason=str(error)) from error
 
 
 def _resource(plural: str) -> Resource:
-    for kind in (*RUN_KINDS, Trial):
-        if kind.resource.plural == plural:
-            return kind.resource
+    for resource in (*(kind.resource for kind in RUN_KINDS), Trial.resource):
+        if resource.plural == plural:
+            return resource
     raise NotFound(f"muster has no {plural}")
 
 
