@@ -120,7 +120,8 @@ class MPIJob(Job):
     # Pods
 
     def main_container(self, pod_spec: Obj) -> Obj:
-        return (pod_spec.get("containers") or [{}])[0]
+        containers: list[Obj] = pod_spec.get("containers") or [{}]
+        return containers[0]
 
     def pod_name(self, replica: Replica) -> str:
         return f"{self.name}-launcher" if replica == LAUNCHER else super().pod_name(replica)
