@@ -90,6 +90,21 @@ def test_a_failure_raises_with_the_first_ranks_traceback(client, muster):
     assert job.wait() == "Failed"
 
 
+def test_a_traceback_quotes_the_script(local):
+    script = """
+        import json, muster
+
+        def train():
+            return {}["weights"]
+
+        try:
+            muster.Client().submit(train).result()
+        except muster.RunFailed as failure:
+            print(json.dumps(failure.traceback))
+    """
+    assert 'main.py", line 5, in train\n    return {}["weights"]' in run_script(local, script)
+
+
 def test_a_command_can_be_followed_timed_out_and_deleted(client, muster):
     command = ["sh", "-c", 'trap exit TERM; echo "$WORDS" > /v/x; cat /v/x; sleep 600 & wait']
     options = {"env": {"WORDS": AWKWARD}, "volumes": {"/v": {"emptyDir": {}}}, "name": "j"}
@@ -183,6 +198,7 @@ def test_another_python_version_is_reported_as_such(here, monkeypatch):
         (lambda c: c.submit(command=["true"], workers=0), "workers=0 is not a whole number"),
         (lambda c: c.submit(command=["true"], name="My Job"), "use `name: my-job`"),
         (lambda c: c.submit(command=["true"], resources={"memory": "4GB"}), "not a quantity"),
+        (lambda c: c.submit(print, inputs=["a.csv"]), "inputs takes a dict, not a list"),
         (lambda c: c.submit({"spec": {}}), "the manifest has no apiVersion"),
         (lambda c: c.submit("missing.yaml"), "missing.yaml: cannot read it"),
         (lambda c: c.tune(print, space={"a": [1]}), "give space, and maximize or minimize"),

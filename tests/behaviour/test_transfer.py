@@ -131,6 +131,24 @@ def test_a_saved_manifest_needs_its_inputs_again(local):
     assert done.stdout == "master-0 | /usr\n"
 
 
+def test_flags_add_to_the_projects_defaults_and_outlast_a_rerun(local):
+    defaults = '[tool.muster]\nworkers = 2\nenv = {A = "1", B = "2"}\noutput = {m = "usual"}'
+    plant(local.directory, {"pyproject.toml": defaults})
+    flags = ["--name", "j", "--workers", 1, "--env", "A=9", "--output", "m=mine"]
+    first = local("run", *flags, "--", "sh", "-c", 'echo $A $B | tee "$MUSTER_OUTPUT_M/f"')
+    assert first.stdout == local("rerun", "j").stdout == "master-0 | 9 2\n"
+    assert not (local.directory / "usual").exists()
+
+
+def test_an_output_that_cannot_be_placed_is_kept(local):
+    plant(local.directory, {"out/x": "mine"})
+    flags = ["--name", "j", "--rm", "--output", "m=out"]
+    done = local("run", *flags, "--", "sh", "-c", 'mkdir "$MUSTER_OUTPUT_M/x"', code=3)
+    assert "j succeeded" in done.stderr and "are kept: muster fetch j" in done.stderr
+    local("fetch", "j", "--output", "m=elsewhere")
+    assert (local.directory / "elsewhere/x").is_dir()
+
+
 def test_force_drops_outputs(local):
     script = 'touch "$MUSTER_OUTPUT_M/x"'
     local("run", "-d", "--name", "j", "--output", "m=out", "--", "sh", "-c", script)
@@ -147,6 +165,7 @@ def test_force_drops_outputs(local):
         (["--input", "a-b=.", "--input", "a_b=."], "two inputs would set one variable"),
         (["--input", "data=gs://b/x"], "gs:// is not supported"),
         (["--output", "model=/etc/passwd"], "is a file, and an output is a folder"),
+        (["--output", "a=out", "--output", "b=./out"], "would overwrite each other"),
         (["--store", "bucket"], "write the store like s3://"),
         (["--pip", "./missing.whl"], "pip could not install ./missing.whl"),
     ],

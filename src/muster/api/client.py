@@ -11,7 +11,15 @@ from muster.api.finetuning import Task
 from muster.api.functions import Function
 from muster.api.handles import Job, Search
 from muster.api.manifests import as_document, plain
-from muster.api.options import Options, PathLike, add_extras, has_extras, manner_of, wishes_of
+from muster.api.options import (
+    Options,
+    PathLike,
+    add_extras,
+    has_extras,
+    manner_of,
+    require_mapping,
+    wishes_of,
+)
 from muster.api.printer import Printer
 from muster.api.space import Dimension, Value
 from muster.client import lookup
@@ -75,6 +83,7 @@ class Client:
     ) -> Job:
         """Start a function with `args`, a `command`, or a manifest: a path, a dict or a model."""
         wishes = wishes_of(options, self._where.namespace)
+        require_mapping("args", args)
         if args is not None and not callable(what):
             raise InvalidInput("args are for a function\n  fix: put them in the command")
         if isinstance(command, str):
@@ -119,6 +128,8 @@ class Client:
         The other arguments override a manifest too.
         """
         wishes = wishes_of(options, self._where.namespace)
+        require_mapping("args", args)
+        require_mapping("space", space)
         if maximize and minimize:
             raise InvalidInput("give maximize or minimize, not both")
         objective = maximize or minimize

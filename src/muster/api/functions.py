@@ -1,13 +1,16 @@
 """A Python function as a job: its pickle, the files around it, and the command that calls it."""
 
 import inspect
+import io
 import json
 import linecache
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import methodcaller
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -26,6 +29,16 @@ _LARGEST_SIBLING = 256 * 1024
 _ALL_SIBLINGS = 2 * 2**20
 
 Function = Callable[..., object]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the name of each function's file, which cloudpickle drops, for tracebacks."""
+
+    def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, CodeType) and obj.co_filename:
+            rename = methodcaller("replace", co_filename=obj.co_filename)
+            return rename, (obj.replace(co_filename=""),)
+        return super().reducer_override(obj)
 
 
 def command_for(
@@ -59,12 +72,13 @@ def carrying(
     readers = readers or {}
     _check_fit(function, {**arguments, **readers})
     try:
-        pickled: bytes = cloudpickle.dumps((function, dict(arguments), readers), protocol=4)
+        _Pickler(buffer := io.BytesIO(), protocol=4).dump((function, dict(arguments), readers))
     except Exception as error:
         raise InvalidInput(
             f"{_name(function)} cannot be sent: {error}\n"
             "  fix: make open files, connections and locks inside the function"
         ) from None
+    pickled = buffer.getvalue()
     # One that is imported by name runs on any Python. Bytecode runs on its own only.
     has_bytecode = b"_make_function" in pickled
     about = {

@@ -21,7 +21,7 @@ from muster.client.tracking import JobTracker, R, current_members, in_background
 from muster.client.trials import ExperimentTracker, trials_of
 from muster.control.logs import last_lines
 from muster.diagnosis.findings import Finding
-from muster.errors import MusterError, NotFound, TimedOut
+from muster.errors import InvalidInput, MusterError, NotFound, TimedOut
 from muster.frameworks import job as jobs
 from muster.jobs.blame import by_blame
 from muster.jobs.history import History
@@ -93,6 +93,8 @@ class _Handle(Generic[R]):
         return self._run
 
     async def _wait(self, target: Target, timeout: float | None) -> R:
+        if not isinstance(timeout, int | float | None):
+            raise InvalidInput(f"timeout is a number of seconds, not {timeout!r}")
         try:
             async with asyncio.timeout(timeout):
                 self._run = await self._until_over(target)

@@ -60,6 +60,7 @@ class Options(TypedDict, total=False):
 
 
 _MARKS = ("labels", "annotations")
+_MAPPINGS = (*_MARKS, "env", "inputs", "mounts", "node_selector", "outputs", "resources", "volumes")
 _COMMON_RESOURCES = ("gpu", GPU, "cpu", "memory")
 
 
@@ -77,6 +78,9 @@ def wishes_of(options: Options, namespace: str | None) -> Wishes:
     for key in options.keys() - Options.__annotations__.keys():
         close = near_miss(key, Options.__annotations__)
         raise TypeError(f"there is no option {key}" + (f": did you mean {close}?" if close else ""))
+    for key, value in options.items():
+        if key in _MAPPINGS:
+            require_mapping(key, value)
     try:
         code = options.get("code")
         if code is not None and not Path(code).is_dir():
@@ -92,6 +96,11 @@ def wishes_of(options: Options, namespace: str | None) -> Wishes:
         )
     except ValueError as error:
         raise InvalidInput(str(error)) from None
+
+
+def require_mapping(name: str, value: object) -> None:
+    if value is not None and not isinstance(value, Mapping):
+        raise InvalidInput(f"{name} takes a dict, not a {type(value).__name__}")
 
 
 def has_extras(options: Options) -> bool:

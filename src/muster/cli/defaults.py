@@ -13,6 +13,9 @@ from muster.manifest.spelling import near_miss
 _NEVER_FROM_A_FILE = ("force", "kubeconfig")
 # There `image` and `namespace` are the operator's own, and not a job's.
 _ABOUT_THE_CLUSTER = ("install", "uninstall", "operator")
+# That run has had its defaults, and the flags that overrode them must not be undone.
+_ABOUT_AN_EARLIER_RUN = ("rerun", "fetch")
+_NO_PART_OF_A_RUN = ("on", "namespace", "context", "format", "timeout", "silence")
 
 
 def read(group: click.Group, ctx: click.Context) -> dict[str, Any]:
@@ -24,8 +27,8 @@ def read(group: click.Group, ctx: click.Context) -> dict[str, Any]:
     own = _options(group, ctx, [ctx.invoked_subcommand or ""])
     if ctx.invoked_subcommand in _ABOUT_THE_CLUSTER:
         own = {key: option for key, option in own.items() if key == "context"}
-    elif ctx.invoked_subcommand == "fetch":
-        del own["output"]  # the run remembers where its outputs go
+    elif ctx.invoked_subcommand in _ABOUT_AN_EARLIER_RUN:
+        own = {key: option for key, option in own.items() if key in _NO_PART_OF_A_RUN}
     values = {}
     for key, value in _table(path, text).items():
         place = f"{path}:{_line_of(key, text)}: tool.muster.{key}"

@@ -24,7 +24,7 @@ from muster.client.starting import Manner, Refused, start
 from muster.client.submission import Submission
 from muster.client.target import Target
 from muster.client.tracking import Tracker, in_background
-from muster.errors import InvalidInput, NotFound, TimedOut
+from muster.errors import InvalidInput, NotFound, TimedOut, Unavailable
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
 from muster.objects import annotations_of
@@ -183,8 +183,10 @@ class _Session:
         codes, expected = [], self._conduct.expected
         for view in self._views:
             run = view.tracker.run
-            await self._fetch(view.tracker)
-            self._screen.say(await describe_ending(self._target, run))
+            try:
+                await self._fetch(view.tracker)
+            finally:
+                self._screen.say(await describe_ending(self._target, run))
             if best := best_parameters(run):
                 await self._screen.write(best)
             codes.append(exit_code(run))
@@ -221,7 +223,12 @@ class _Session:
         if has_outputs(tracker.run) and not tracker.deleted:
             from muster.client.fetching import fetch
 
-            await fetch(self._target, tracker.run, {}, self._reporter)
+            try:
+                await fetch(self._target, tracker.run, {}, self._reporter)
+            except Unavailable as error:
+                name = reference(tracker.run.name, tracker.run.namespace)
+                fix = f"the run and its outputs are kept: muster fetch {name} [--output NAME=DIR]"
+                raise Unavailable(f"{error}\n  fix: {fix}") from None
 
     async def _remove(self, run: Run) -> None:
         """What a job that is cut short has saved so far is fetched first."""

@@ -1,5 +1,7 @@
 """The options that build a job from a command, or change a manifest."""
 
+import shlex
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import wraps
@@ -87,6 +89,7 @@ def wishing(function: Callable[..., T]) -> Callable[..., T]:
     @stacked(_OPTIONS)
     @wraps(function)
     def callback(**options: Any) -> T:
+        _add_to_defaults(options)
         changes = {field.name: options.pop(field.name) for field in fields(Overrides)}
         for mapping in ("variables", "node_selector"):
             changes[mapping] = dict(changes[mapping])
@@ -104,6 +107,15 @@ def wishing(function: Callable[..., T]) -> Callable[..., T]:
         return function(wishes=wishes, **options)
 
     return callback
+
+
+def _add_to_defaults(options: dict[str, Any]) -> None:
+    """One `--env` adds to the project's variables, where click would have it replace them all."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = option.name or ""
+        if option.multiple and was_typed(name) and (usual := (context.default_map or {}).get(name)):
+            options[name] = (*option.type_cast_value(context, usual), *options[name])
 
 
 def sourced(function: Callable[..., T]) -> Callable[..., T]:
@@ -128,6 +140,8 @@ def sourced(function: Callable[..., T]) -> Callable[..., T]:
             )
         if not words and (was_typed("kind") or not files):
             raise click.UsageError("Give a manifest, or a command after --: -- python train.py")
+        if len(files) > 1 and not Path(files[0]).exists() and shutil.which(files[0]):
+            raise click.UsageError(f"Put a command after --: -- {shlex.join(files)}")
         if files:
             return function(documents=load(files), **options)
         if not (kinds := kinds_called(kind)):

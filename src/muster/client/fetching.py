@@ -17,7 +17,7 @@ from muster.jobs.members import Member, Phase
 from muster.jobs.status import Status
 from muster.transfer.copying import Goal, Origin, copy, several_at_once
 from muster.transfer.movers import Here
-from muster.transfer.request import InBucket, OnClaim, locate
+from muster.transfer.request import InBucket, OnClaim, locate, refuse_shared_places
 from muster.transfer.shipment import FETCHED, Order, Shipment
 
 _LAST_WRITES_SECONDS = 45
@@ -35,7 +35,9 @@ async def fetch(
     archive = target.archive(job)
     order = Order.load(archive.folder) if archive else None
     named = {**(order.transfers.outputs if order else {}), **chosen}
-    places = {name: locate(named.get(name, name)) for name in shipment.outputs}
+    wanted = {name: named.get(name, name) for name in shipment.outputs}
+    refuse_shared_places(wanted)
+    places = {name: locate(text) for name, text in wanted.items()}
 
     if is_final := Status(job).finished:
         await _let_ranks_save(target, job)

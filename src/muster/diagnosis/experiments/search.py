@@ -32,7 +32,7 @@ def no_operator(facts: SearchFacts) -> Iterator[Finding]:
 
 def interrupted(facts: SearchFacts) -> Iterator[Finding]:
     ending = Status(facts.experiment).current
-    if ending.get("reason") in ("Interrupted", "SupervisorLost"):
+    if ending.get("reason") in ("Interrupted", "SupervisorLost", "TimedOut"):
         yield Finding(
             code="interrupted",
             severity="error",

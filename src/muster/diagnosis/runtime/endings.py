@@ -15,7 +15,7 @@ _LOGS_SHOWN = 3
 def ended_from_outside(facts: Facts) -> Finding | None:
     job, ending = facts.job, facts.status.current
     reason, told = ending.get("reason", ""), one_line(ending.get("message", ""))
-    if reason in ("Interrupted", "SupervisorLost"):
+    if reason in ("Interrupted", "SupervisorLost", "TimedOut"):
         fix = f"run it again: muster rerun {facts.reference}"
         return Finding(
             code="interrupted", severity="error", where=facts.where, message=told, fix=fix
