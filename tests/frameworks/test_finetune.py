@@ -5,6 +5,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 from tests.support.frameworks import environment_folder
 from tests.support.trees import plant
 
@@ -40,6 +42,7 @@ def fine_tune(muster, program, *arguments, **variables):
     return done.stderr, logs
 
 
+@pytest.mark.slow
 def test_a_model_by_name_and_a_folder_of_text(local):
     plant(local.directory / "text", {"train.txt": "\n".join(LINES)})
     program = f"""
@@ -90,8 +93,9 @@ def test_trainingclient_train_on_a_cluster_with_data_from_a_bucket(k8s, volumes,
     keys = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
     site = [k8s.namespace, volumes.storage_class, *map(minio.environment.get, keys)]
     plant(k8s.directory, {"site": json.dumps(site)})
-    [sdk] = environment_folder("sdk-1.9").glob("lib/*/site-packages/kubeflow")
-    (k8s.directory / "kubeflow").symlink_to(sdk)
+    [packages] = environment_folder("sdk-1.9").glob("lib/*/site-packages")
+    for name in ("kubeflow", "six.py"):  # beside the program, to meet the newest kubernetes
+        (k8s.directory / name).symlink_to(packages / name)
 
     said, _ = fine_tune(k8s, program, TRAINER_TRANSFORMER_IMAGE=k8s.image)
     assert said.count("Copied input model") == said.count("Copied input data") == 1

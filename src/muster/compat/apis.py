@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
 from typing import Any
 
+import kubernetes.client
 from kubernetes.client import ApiClient, ApiException
 
 from muster.api.client import Client
 from muster.api.manifests import as_document, plain
 from muster.api.printer import Printer
+from muster.api.results import RESULT_LINE
 from muster.client import actions, deleting, fetching
 from muster.client.kinds import RUN_KINDS, view
 from muster.client.target import Target
@@ -106,7 +108,8 @@ class Apis:
         async def read(target: Target) -> str:
             pod = await target.backend.get(POD, namespace, name)
             log = target.backend.read_log(pod, container, follow=follow)
-            return b"".join([chunk async for chunk in log]).decode(errors="replace")
+            text = b"".join([chunk async for chunk in log]).decode(errors="replace")
+            return RESULT_LINE.sub("", text)
 
         return self._answer(read, how)
 
@@ -159,6 +162,19 @@ def _readable(obj: Obj) -> Obj:
     elif obj["kind"].endswith("Job"):
         obj["spec"].setdefault("runPolicy", {})
     return obj
+
+
+def mended(api_client: Any) -> Any:
+    """An SDK's client, which by itself cannot read the models of `kubernetes` 36 and later."""
+    own_way = api_client._ApiClient__deserialize
+
+    def deserialize(data: Any, kind: Any) -> Any:
+        if data is not None and isinstance(kind, str) and hasattr(kubernetes.client.models, kind):
+            return _model(data, kind)
+        return own_way(data, kind)
+
+    api_client._ApiClient__deserialize = deserialize
+    return api_client
 
 
 def _model(obj: Obj, name: str) -> Any:

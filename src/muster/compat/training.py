@@ -14,7 +14,7 @@ from kubeflow.training.utils.utils import get_default_target_namespace
 
 from muster.api.handles import Job
 from muster.api.manifests import plain
-from muster.compat.apis import Apis
+from muster.compat.apis import Apis, mended
 from muster.objects import Obj
 
 _IMAGE = "docker.io/pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
@@ -32,7 +32,7 @@ class TrainingClient(Original):  # type: ignore[misc]
     ) -> None:
         self._apis = Apis(config_file, context, client_configuration)
         self.custom_api = self.core_api = self._apis
-        self.api_client = ApiClient()
+        self.api_client = mended(ApiClient())
         self.namespace = namespace or get_default_target_namespace()
         self.job_kind = job_kind
 
