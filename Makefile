@@ -2,9 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Hundreds of short processes would each compile muster again.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint test-cluster test-frameworks bench lock
+.PHONY: demo test lint bench lock environments
+.PHONY: test-cluster test-cluster-shared test-cluster-alone test-frameworks
 
 ## Train a network over two ranks on this machine.
 demo: .venv/.examples
@@ -21,16 +24,22 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 ## Test on real Kubernetes. Needs root, or a test cluster of your own: see docs/contributing.md.
-test-cluster: .venv/.dev
-	tools/with-cluster $(PYTEST) -n 4 -m "cluster and not disruptive and not frameworks"
-	tools/with-cluster $(PYTEST) -m "disruptive"
+test-cluster: test-cluster-shared test-cluster-alone
 
-## Run every framework and SDK, each from an environment of its own.
-test-frameworks: .venv/.dev .venv/.finetune
+test-cluster-shared: .venv/.dev
+	tools/with-cluster $(PYTEST) -n 5 -m "cluster and not disruptive and not frameworks"
+
+test-cluster-alone: .venv/.dev
+	tools/with-cluster $(PYTEST) -m disruptive
+
+## Run every framework and SDK, each from an environment of its own. QUICK=1 leaves out the slowest.
+test-frameworks: .venv/.dev .venv/.finetune environments
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download --quiet distilbert/distilgpt2 \
 		config.json merges.txt model.safetensors tokenizer.json tokenizer_config.json vocab.json
+	tools/with-cluster $(PYTEST) -n 3 -m "frameworks and not disruptive $(if $(QUICK),and not slow)"
+
+environments:
 	tools/make-env $(basename $(notdir $(wildcard tools/envs/*)))
-	tools/with-cluster $(PYTEST) -n 3 -m "frameworks and not disruptive"
 
 ## Measure muster beside the floor and its peers. Run it on a quiet machine.
 bench: .venv/.dev

@@ -3,6 +3,8 @@ import os
 import re
 import signal
 
+import pytest
+
 from tests.support.frameworks import example, in_environment
 from tests.support.needs import REPOSITORY
 from tests.support.waiting import wait_until
@@ -20,6 +22,7 @@ def elastic_job(folder):
     return job.obj
 
 
+@pytest.mark.slow_locally
 def test_training_goes_on_as_workers_join_leave_and_die(muster, request):
     folder = muster.directory
     manifest = muster.write(elastic_job(folder))

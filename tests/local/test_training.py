@@ -55,6 +55,7 @@ def test_a_job_stopped_midway_saves_a_checkpoint_and_finishes_from_it(local, tmp
 
 @pytest.mark.frameworks
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_two_ranks_with_half_the_images_each_reach_the_same_high_accuracy(local):
     claim = f"mnist={outside_material('data/mnist')}"
     output = local("run", "examples/mnist/job.yaml", "--mount", claim, cwd=REPOSITORY).stdout
