@@ -1,10 +1,10 @@
 """How long `muster why` takes on a large failed job, and how much of its logs it reads.
 
-    python benchmarks/why.py [--pods 256] [--megabytes 1]
+    python benchmarks/why.py [--pods 256] [--megabytes 0.06]
     tools/with-cluster python benchmarks/why.py --on k8s
 
 Every rank writes a long log. The last one then dies of its own error, and the others of losing it.
-On a cluster, the floor is `kubectl logs` fetching the last 40 lines of the same pods.
+With much longer logs, a lab that starts so many pods at once loses the ends of some.
 """
 
 import argparse
@@ -107,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--on", choices=["local", "k8s"], default="local")
     parser.add_argument("--pods", type=int, default=256)
-    parser.add_argument("--megabytes", type=float, default=1, help="of log, for each pod")
+    parser.add_argument("--megabytes", type=float, default=0.06, help="of log, for each pod")
     options = parser.parse_args()
     pods, size = options.pods, int(options.megabytes * 1e6)
     failed = failed_locally if options.on == "local" else failed_on_cluster
@@ -118,9 +118,6 @@ def main() -> None:
             "muster get": lambda: run(MUSTER, "get", "big", *flags),
             "muster why": lambda: run(MUSTER, "why", "big", *flags),
         }
-        if where.namespace:
-            tails = ["logs", "-l", "job-name=big", "--tail=40", "-n", where.namespace]
-            contenders = {"kubectl logs": lambda: run("kubectl", *tails), **contenders}
         cause = json.loads(run(MUSTER, "why", "big", *flags, "-o", "json"))["findings"][0]
         if cause["where"] != f"pod/big-worker-{pods - 2}":
             sys.exit(f"it blamed the wrong rank: {cause}")
