@@ -8,10 +8,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.frameworks)
-            if (
-                item.get_closest_marker("slow_locally")
-                and item.callspec.params["muster"] == "local"
-            ):
+            if item.get_closest_marker("slow_locally") and "local" in item.keywords:
                 item.add_marker(pytest.mark.slow)
 
 
