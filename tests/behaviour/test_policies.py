@@ -10,7 +10,7 @@ def test_a_failure_ends_with_who_failed_first_and_its_own_exception(muster):
         if rank == 0:
             raise RuntimeError("Connection closed by peer [127.0.0.1]:1234")
         if rank == 1:
-            print("chatter\\n" * 500)
+            print("chatter\\n" * 500, file=sys.stderr)  # a cluster keeps only each stream in order
             raise ValueError("shapes do not match")
         idle()
     """
