@@ -6,12 +6,14 @@ import secrets
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pytest
 
 from muster.objects import holds
 from muster.resources import NAMESPACE
+from tests.support import direct
 from tests.support.needs import REPOSITORY, need
 from tests.support.waiting import wait_until
 
@@ -32,6 +34,8 @@ class Cluster:
 
     def get(self, kind, name=None, namespace=None):
         """The named object, or None if it is missing. Without a name, a list of them all."""
+        if resource := direct.resource_called(kind):
+            return direct.get(self.kubeconfig, resource, name, namespace)
         scope = ["--namespace", namespace] if namespace else []
         if name is None:
             return json.loads(self.kubectl("get", kind, *scope, "-o", "json"))["items"]
@@ -39,8 +43,23 @@ class Cluster:
         return json.loads(found) if found else None
 
     def apply(self, *objs, flags=()):
-        # For a List, kubectl would fetch the schemas of every kind in the cluster.
-        self.kubectl("apply", *flags, "-f", "-", stdin="\n".join(map(json.dumps, objs)))
+        """On the server's side, unless there are `flags` for kubectl."""
+        if flags:
+            # For a List, kubectl would fetch the schemas of every kind in the cluster.
+            self.kubectl("apply", *flags, "-f", "-", stdin="\n".join(map(json.dumps, objs)))
+        else:
+            for obj in objs:
+                direct.apply(self.kubeconfig, obj)
+
+    @cached_property
+    def _config(self):
+        return self.kubectl("config", "view", "--minify", "--flatten", "-o", "json")
+
+    def evict(self, pod, *, check=True):
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
+        self.kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction), check=check)
 
     def token_for(self, namespace, service_account):
         return self.kubectl("create", "token", service_account, "--namespace", namespace).strip()
@@ -52,7 +71,7 @@ class Cluster:
 
     def kubeconfig_with(self, *, user=None, namespace=None, cluster=None):
         """The path of a kubeconfig with another user, or with changes to its cluster entry."""
-        config = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "-o", "json"))
+        config = json.loads(self._config)
         config["clusters"][0]["cluster"].update(cluster or {})
         if user is not None:
             config["users"][0]["user"] = user
@@ -97,13 +116,19 @@ def cluster(tmp_path_factory):
     return Cluster(kubeconfig, image, Path(lab) if in_lab else None, scratch)
 
 
-@pytest.fixture
-def namespace(cluster):
+@contextmanager
+def new_namespace(cluster):
     name = f"test-{secrets.token_hex(4)}"
-    cluster.kubectl("create", "-f", "-", stdin=json.dumps(NAMESPACE.new(name)))
+    cluster.apply(NAMESPACE.new(name))
     wait_until(lambda: cluster.get("serviceaccount", "default", name), what="its default account")
     yield name
     cluster.kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.fixture
+def namespace(cluster):
+    with new_namespace(cluster) as name:
+        yield name
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
