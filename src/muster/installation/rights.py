@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from muster.control.experiments.authority import ACCESS_REVIEW
 from muster.frameworks.registry import KINDS
 from muster.installation.definitions import served_kinds
 from muster.objects import Obj
@@ -39,7 +40,7 @@ def operator_rules() -> list[Obj]:
         *_allow(["get"], [POD], "log"),
         # Only its events say why a pod cannot mount a volume.
         *_allow(["list", "create"], [EVENT]),
-        *_allow(["create"], [SECRET]),
+        *_allow(["create"], [SECRET, ACCESS_REVIEW]),
         # An MPIJob v1 launcher gets a Role to enter its workers, and none may grant what they lack.
         *_allow(_MANAGE, [SERVICE_ACCOUNT, ROLE, ROLE_BINDING]),
         *_allow(["get", "create"], [POD], "exec"),

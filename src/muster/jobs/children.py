@@ -18,7 +18,7 @@ SHARED_MEMORY = "/dev/shm"
 def render(job: Job, settings: Settings) -> list[Obj]:
     """Everything that the job's first attempt creates."""
     return [
-        *make_supporting_objects(job, settings, running=()),
+        *make_supporting_objects(job, settings, running=job.replicas),
         *(make_service(job, replica) for replica in job.replicas if job.port_name),
         *(make_pod(job, replica, settings) for replica in job.replicas),
     ]

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from muster.frameworks import labels
 from muster.frameworks.job import Job
 from muster.jobs.draft import Draft
-from muster.jobs.members import Member, Phase
+from muster.jobs.members import Member
 from muster.jobs.plan import Deletion, Patch
 from muster.jobs.status import State, Status
 from muster.objects import name_of
-from muster.resources import AUTOSCALER, SERVICE
+from muster.resources import AUTOSCALER, ROLE, SERVICE
 from muster.times import parse_time
 
 LINGER = timedelta(seconds=10)
@@ -38,7 +38,7 @@ def wind_down(draft: Draft) -> None:
             _stop(draft, member)
 
     for obj in draft.seen.others:
-        if obj["kind"] in ("PodGroup", AUTOSCALER.kind):
+        if obj["kind"] in ("PodGroup", AUTOSCALER.kind, ROLE.kind):
             draft.delete(obj)
     time_to_live = draft.job.policy.time_to_live
     if time_to_live is not None and draft.is_due(max(ended + time_to_live, readers_done)):
@@ -56,9 +56,7 @@ def force_out_lost_pods(draft: Draft) -> None:
 
 
 def _may_yet_finish(draft: Draft, member: Member) -> bool:
-    serves = member.replica is not None and draft.job.serves(member.replica.role)
-    unfinished = member.phase in (Phase.PENDING, Phase.RUNNING) and not member.unschedulable
-    return draft.status.holds(State.SUCCEEDED) and unfinished and not serves
+    return draft.status.holds(State.SUCCEEDED) and member.at_work
 
 
 def _stop(draft: Draft, member: Member) -> None:

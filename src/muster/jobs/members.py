@@ -66,6 +66,7 @@ class Member:
         self.container: str = job.main_container(pod["spec"]).get("name", "")
         attempt = labels_of(pod).get(labels.ATTEMPT, "")
         self.attempt = int(attempt) if attempt.isdecimal() else 0
+        self._job = job
         self._status: Obj = pod.get("status") or {}
         self._main = named(self._status.get("containerStatuses"), self.container) or {}
 
@@ -113,6 +114,13 @@ class Member:
     @property
     def ready(self) -> bool:
         return self.phase is Phase.RUNNING and holds(self.pod, "Ready") and not self.deleting
+
+    @property
+    def at_work(self) -> bool:
+        """Whether it may yet finish by itself, as a server or a pod with no node will not."""
+        serves = self.replica is not None and self._job.serves(self.replica.role)
+        unfinished = self.phase in (Phase.PENDING, Phase.RUNNING)
+        return unfinished and not (serves or self.unschedulable)
 
     @property
     def alive(self) -> bool:

@@ -22,6 +22,10 @@ def template_problems(experiment: Experiment, written: Obj) -> Iterator[Problem]
     if missing := [key for key in ("apiVersion", "kind") if not isinstance(written.get(key), str)]:
         yield from (Problem((*INLINE, k), "this field is required", f"add {k}") for k in missing)
         return
+    if searched := [key for key in ("apiVersion", "kind") if PLACEHOLDER.search(written[key])]:
+        message, fix = "all the trials of an Experiment are of one kind", "write it out"
+        yield from (Problem((*INLINE, key), message, fix, _BAD_PARAMETER) for key in searched)
+        return
     if not isinstance(written.get("metadata", {}), dict):
         yield Problem((*INLINE, "metadata"), "must be a mapping", "remove it")
         return

@@ -17,9 +17,11 @@ from muster.objects import (
     dig,
     is_deleting,
     name_of,
+    namespace_of,
     owner_reference,
     uid_of,
 )
+from muster.resources import Resource
 from muster.tuning import conditions, labels, metrics
 from muster.tuning.progress import Progress
 from muster.tuning.trial import Trial, TrialState
@@ -66,6 +68,15 @@ class Outcome(NamedTuple):
     succeeded: bool
     reason: str
     message: str
+
+
+def why_not_made(trial: Trial, resource: Resource) -> str:
+    """Only the template was checked, and a Trial may have been written by hand."""
+    job = trial.run_spec
+    written = (job.get("apiVersion"), job.get("kind"), namespace_of(job), name_of(job))
+    if written == (resource.api_version, resource.kind, trial.namespace, trial.name):
+        return ""
+    return f"its runSpec must be a {resource.kind} with the Trial's own name and namespace"
 
 
 def make_job(trial: Trial) -> Obj:

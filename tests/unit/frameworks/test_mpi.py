@@ -161,6 +161,15 @@ def test_a_v1_launcher_has_rights_to_its_own_workers_only():
     assert objects_of(mpi_job(workers=0))["Role", "j-launcher"]["rules"] == []
 
 
+@pytest.mark.parametrize("running", [[], ["Worker-1"]])
+def test_a_v1_launcher_has_no_right_to_a_name_that_its_job_does_not_hold(running):
+    made = mpi_job().supporting_objects(ClusterSite(), [*map(replica, running)])
+    objects = {obj["kind"]: obj for obj in made}
+    named_pods = {name for rule in objects["Role"]["rules"] for name in rule["resourceNames"]}
+    assert named_pods == {f"j-{name.lower()}" for name in running}
+    assert ("RoleBinding" in objects) == bool(running)
+
+
 def test_a_v1_launcher_keeps_the_account_that_its_template_names():
     job = mpi_job()
     job.roles["Launcher"].template["spec"]["serviceAccountName"] = "mine"

@@ -105,6 +105,7 @@ class _Conductor:
             self._holdings,
             tasks,
             experiment=lambda: self._experiment,
+            resource=template.resource,
             stopper=self._stopper,
             on_step=lambda: self._queue.add(self._key),
         )

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from muster.backends.interface import Backend
+from muster.control.experiments import authority
 from muster.errors import MusterError, NotFound
 from muster.jobs.admission import is_fatal
 from muster.manifest.document import Document
@@ -40,6 +41,7 @@ async def admit(backend: Backend, obj: Obj) -> tuple[Experiment, Template]:
     config_maps = []
     if source := admission.template_source(experiment):
         with suppress(NotFound):
+            await authority.require_template(backend, experiment, *source)
             config_maps.append(await backend.get(CONFIG_MAP, *source))
     problems = admission.validate(experiment, config_maps) + missing_extras(experiment.spec)
     if experiment.status.get("trials"):  # a budget that is cut caps the other counts
@@ -54,7 +56,9 @@ async def admit(backend: Backend, obj: Obj) -> tuple[Experiment, Template]:
         version = {"resourceVersion": obj["metadata"]["resourceVersion"]}
         obj = await backend.patch(obj, {"metadata": version, "spec": defaults})
     experiment = Experiment({**obj, "spec": spec})
-    return experiment, Template(experiment, written)
+    template = Template(experiment, written)
+    await authority.require_kind(backend, experiment, template.resource)
+    return experiment, template
 
 
 def _refuse(experiment: Experiment, problems: list[Problem]) -> None:

@@ -54,11 +54,12 @@ class TrialController:
         tasks: asyncio.TaskGroup,
         *,
         experiment: Callable[[], Experiment],
+        resource: Resource,
         stopper: Stopper | None,
         on_step: Callable[[], None],
     ) -> None:
         self._backend, self._site, self._recorder = backend, site, recorder
-        self._holdings, self._tasks = holdings, tasks
+        self._holdings, self._tasks, self._resource = holdings, tasks, resource
         self._experiment, self._stopper, self._on_step = experiment, stopper, on_step
         self._live: dict[Key, _Live] = {}
         self.steps_under_way = 0
@@ -142,6 +143,8 @@ class TrialController:
 
     async def _create_job(self, key: Key, seen: Observed) -> Observed:
         trial = seen.trial
+        if refusal := trial_planner.why_not_made(trial, self._resource):
+            return replace(seen, fatal=refusal)
         job = trial_planner.make_job(trial)
         self._site.equip(self._experiment(), trial, job)
         try:

@@ -195,7 +195,7 @@ class MPIJob(Job):
             files["hostfile.hydra"] = hydra
         if isinstance(site, ClusterSite):
             files |= self.agent_files()
-            others = self.means_of_access(site)
+            others = self.means_of_access(site, running)
         else:
             files["kubexec.sh"], others = self._local_agent(site), []
         return [self.new(CONFIG_MAP, "-config", data=files), *others]
@@ -207,7 +207,7 @@ class MPIJob(Job):
     def agent_files(self) -> dict[str, str]:
         return {}
 
-    def means_of_access(self, site: ClusterSite) -> list[Obj]:
+    def means_of_access(self, site: ClusterSite, running: Collection[Replica]) -> list[Obj]:
         """The objects that let the launcher into its workers on a cluster."""
         raise NotImplementedError
 

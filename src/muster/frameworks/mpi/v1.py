@@ -2,7 +2,7 @@
 
 import pkgutil
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache, cached_property
 from typing import ClassVar
 
@@ -78,9 +78,10 @@ class MPIJobV1(MPIJob):
             "kubexec.py": _script("kubexec.py"),
         }
 
-    def means_of_access(self, site: ClusterSite) -> list[Obj]:
+    def means_of_access(self, site: ClusterSite, running: Collection[Replica]) -> list[Obj]:
+        """RBAC goes by name, and a name is the job's only while its own pod has it."""
         name = self.pod_name(LAUNCHER)
-        workers = [self.pod_name(worker) for worker in self.replicas_of("Worker")]
+        workers = [self.pod_name(each) for each in sorted(running) if each.role == "Worker"]
         rights = {"pods": ["get"], "pods/exec": ["get", "create"]}
         rules = [
             {"apiGroups": [""], "resources": [resource], "resourceNames": workers, "verbs": verbs}
@@ -89,11 +90,11 @@ class MPIJobV1(MPIJob):
         ]
         role = {"apiGroup": ROLE.group, "kind": ROLE.kind, "name": name}
         holder = {"kind": SERVICE_ACCOUNT.kind, "name": self._account or name}
-        return [
-            *([] if self._account else [self.new(SERVICE_ACCOUNT, "-launcher")]),
-            self.new(ROLE, "-launcher", rules=rules),
-            self.new(ROLE_BINDING, "-launcher", roleRef=role, subjects=[holder]),
-        ]
+        objects = [] if self._account else [self.new(SERVICE_ACCOUNT, "-launcher")]
+        objects.append(self.new(ROLE, "-launcher", rules=rules))
+        if workers:  # by then the Role is known to be the job's, and not another of that name
+            objects.append(self.new(ROLE_BINDING, "-launcher", roleRef=role, subjects=[holder]))
+        return objects
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()

@@ -1,7 +1,7 @@
 """MPIJob v2beta1: the workers run sshd, and the launcher holds a key made for this job."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import ClassVar
 
@@ -124,7 +124,7 @@ class MPIJobV2(MPIJob):
             if not command_of(main):
                 main["command"] = ["/usr/sbin/sshd", "-De"]
 
-    def means_of_access(self, site: ClusterSite) -> list[Obj]:
+    def means_of_access(self, site: ClusterSite, running: Collection[Replica]) -> list[Obj]:
         spec = {
             "clusterIP": "None",
             "publishNotReadyAddresses": True,
