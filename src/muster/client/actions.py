@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import cast
 
 from muster.client.lookup import is_trial_job
 from muster.client.replicas import matcher
@@ -22,14 +23,14 @@ _OPERATOR_PATIENCE_SECONDS = 60
 
 
 async def wait(target: Target, run: R) -> R:
-    return await see_out(Tracker(target, run))
+    tracker = JobTracker(target, run) if isinstance(run, Job) else Tracker(target, run)
+    return await see_out(cast(Tracker[R], tracker))
 
 
 async def see_out(tracker: Tracker[R]) -> R:
     """The run once it has finished."""
     async with tracker.watching():
-        await tracker.until(tracker.is_over)
-        await tracker.target.settled(tracker.run)
+        await tracker.until_settled()
     if not Status(tracker.run).finished:
         raise NotFound(f"{tracker.run} was deleted before it finished")
     return tracker.run

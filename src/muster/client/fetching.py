@@ -61,8 +61,7 @@ async def _let_ranks_save(target: Target, job: Job) -> None:
     """A job is over before its other ranks have stopped, and they may save as they do."""
 
     def is_at_work(member: Member) -> bool:
-        serves = member.replica is not None and job.serves(member.replica.role)
-        return member.phase is Phase.RUNNING and not serves
+        return member.at_work and member.phase is Phase.RUNNING
 
     with suppress(TimeoutError):
         async with (

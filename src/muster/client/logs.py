@@ -6,7 +6,6 @@ from contextlib import aclosing, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from muster.backends import clock
 from muster.backends.archive import LogName, chunks, seek_tail
 from muster.client.replicas import matcher
 from muster.client.target import Target
@@ -15,8 +14,8 @@ from muster.errors import MusterError, NotFound
 from muster.frameworks.job import Job
 from muster.jobs.cleanup import LINGER
 from muster.jobs.history import History
-from muster.jobs.members import Member, Phase
-from muster.jobs.status import State, Status
+from muster.jobs.members import Member
+from muster.jobs.status import Status
 from muster.objects import dig, named
 
 Log = AsyncIterator[bytes]
@@ -116,10 +115,7 @@ class Follower:
         async with in_background() as tasks:
             tracker.on_member.append(lambda member: self._open_streams(member, tasks))
             async with tracker.watching():
-                await tracker.until(tracker.is_over)
-                await self._target.settled(tracker.run)
-                await tracker.refresh()
-                await self._let_peers_finish()
+                await tracker.until_settled()
             await self._drain()
 
     def _open_streams(self, member: Member, tasks: asyncio.TaskGroup) -> None:
@@ -154,26 +150,6 @@ class Follower:
         with suppress(OSError):
             return archive.create(name) if archive and not self._target.is_local else None
         return None
-
-    async def _let_peers_finish(self) -> None:
-        """One rank's exit can complete a job while the others still have lines to write."""
-        job, members = self._tracker.run, self._tracker.members
-        status = Status(job)
-        if self._tracker.deleted or not (status.holds(State.SUCCEEDED) and status.finished_at):
-            return
-
-        def is_at_work(member: Member) -> bool:
-            serves = member.replica is not None and job.serves(member.replica.role)
-            return (
-                member.phase in (Phase.PENDING, Phase.RUNNING)
-                and not member.unschedulable
-                and not serves
-            )
-
-        left = min(LINGER, status.finished_at + LINGER - clock.now())
-        with suppress(TimeoutError):
-            async with asyncio.timeout(left.total_seconds()):
-                await self._tracker.until(lambda: not any(map(is_at_work, members.values())))
 
     async def _drain(self) -> None:
         """Read to its end each log that has one, and the rest until they fall quiet."""

@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, Generic, Self, TypeVar
 
+from muster.backends import clock
 from muster.backends.interface import Snapshot
 from muster.client.target import Target
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
+from muster.jobs.cleanup import LINGER
 from muster.jobs.members import Member, members_of
-from muster.jobs.status import Status
+from muster.jobs.status import State, Status
 from muster.objects import Obj, uid_of
 from muster.resources import POD, Resource
 
@@ -47,6 +49,11 @@ class Tracker(Generic[R]):
         while not holds():
             await self._changed.wait()
 
+    async def until_settled(self) -> None:
+        """Until the run is over, and has written all that it is going to."""
+        await self.until(self.is_over)
+        await self.target.settled(self.run)
+
     def is_over(self) -> bool:
         return self.deleted or Status(self.run).finished
 
@@ -82,7 +89,19 @@ class JobTracker(Tracker[Job]):
         """Told of every state of every pod, however briefly it lasted."""
         self.has_pods_in_view = False
 
-    async def refresh(self) -> None:
+    async def until_settled(self) -> None:
+        """One rank's exit can complete a job while the others still have lines to write."""
+        await super().until_settled()
+        await self._refresh()
+        status = Status(self.run)
+        if self.deleted or not (status.holds(State.SUCCEEDED) and status.finished_at):
+            return
+        left = min(LINGER, status.finished_at + LINGER - clock.now())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(left.total_seconds()):
+                await self.until(lambda: not any(m.at_work for m in self.members.values()))
+
+    async def _refresh(self) -> None:
         """Catch up with the pods, whose watch may lag behind the job's."""
         for member in await current_members(self.target, self.run):
             self._notice(member.pod)
