@@ -3,33 +3,14 @@
 import json
 import signal
 
-from muster.objects import dig, holds, merge_patch, uid_of
+from muster.objects import dig, uid_of
 from muster.resources import CONFIG_MAP
 from muster.tuning.trial import Trial
+from tests.support.applied import apply, grant, has_ended, says, until
 from tests.support.experiments import IDLE, container_of, last_condition, pod_of, search_of
 from tests.support.operator import running_operator
 from tests.support.searches import algorithm, double, integer
 from tests.support.waiting import wait_until
-
-
-def apply(cluster, muster, *objs):
-    cluster.apply(*(merge_patch(o, {"metadata": {"namespace": muster.namespace}}) for o in objs))
-
-
-def until(cluster, muster, is_so, name="search"):
-    def current():
-        stored = cluster.get("experiment", name, muster.namespace)
-        return stored if "status" in stored and is_so(stored) else None
-
-    return wait_until(current, what="the Experiment's status", timeout=240)
-
-
-def says(words):
-    return lambda obj: words in obj["status"]["conditions"][-1]["message"]
-
-
-def has_ended(obj):
-    return holds(obj, "Succeeded") or holds(obj, "Failed")
 
 
 def test_a_search_outlives_a_killed_operator(cluster, crds, k8s_without_operator):
@@ -112,6 +93,12 @@ def test_any_kind_can_be_a_trial_by_its_conditions(cluster, k8s):
         "successCondition": "status.[@this].#(readyReplicas==1)",
         "failureCondition": 'status.conditions.#(type=="ReplicaFailure")#',
     }
-    ended = k8s.json("run", k8s.write(search))
+    run = k8s.start("run", k8s.write(search), "-o", "json")
+    wait_until(lambda: cluster.get("experiment", "search", k8s.namespace))
+    until(cluster, k8s, says("may not create replicasets"))
+    assert cluster.get("trial", namespace=k8s.namespace) == []
+
+    grant(cluster, k8s.namespace, "create", "replicasets.apps", to=k8s.namespace)
+    ended = json.loads(run.finish().stdout)
     assert dig(ended, "status", "currentOptimalTrial", "observation", "metrics", 0, "min") == "0.5"
     assert cluster.get("replicaset", namespace=k8s.namespace) == []
