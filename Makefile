@@ -6,7 +6,10 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench lock environments
+# QUICK=1 leaves out the tests that are marked as slow.
+marked = -m "$(1)$(if $(QUICK), and not slow)"
+
+.PHONY: demo test test-install chaos lint bench lock environments
 .PHONY: test-cluster test-cluster-shared test-cluster-alone test-frameworks
 
 ## Train a network over two ranks on this machine.
@@ -15,7 +18,7 @@ demo: .venv/.examples
 
 ## Lint, check types, and run every test that needs neither root nor a cluster.
 test: lint
-	$(PYTEST) -n 3
+	$(PYTEST) -n 3 $(call marked,not (cluster or frameworks or chaos or installation))
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,16 +30,24 @@ lint: .venv/.dev
 test-cluster: test-cluster-shared test-cluster-alone
 
 test-cluster-shared: .venv/.dev
-	tools/with-cluster $(PYTEST) -n 5 -m "cluster and not disruptive and not frameworks"
+	tools/with-cluster $(PYTEST) -n 5 $(call marked,cluster and not (disruptive or frameworks or chaos))
 
 test-cluster-alone: .venv/.dev
-	tools/with-cluster $(PYTEST) -m disruptive
+	tools/with-cluster $(PYTEST) $(call marked,disruptive and not chaos)
 
-## Run every framework and SDK, each from an environment of its own. QUICK=1 leaves out the slowest.
+## Run every framework and SDK, each from an environment of its own.
 test-frameworks: .venv/.dev .venv/.finetune environments
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download --quiet distilbert/distilgpt2 \
 		config.json merges.txt model.safetensors tokenizer.json tokenizer_config.json vocab.json
-	tools/with-cluster $(PYTEST) -n 3 -m "frameworks and not disruptive $(if $(QUICK),and not slow)"
+	tools/with-cluster $(PYTEST) -n 3 $(call marked,frameworks and not disruptive)
+
+## Install muster from a wheel and from git into clean environments, and use it there.
+test-install: .venv/.dev
+	$(PYTEST) $(call marked,installation)
+
+## Run many jobs and searches while things break. MUSTER_CHAOS_SEED picks other faults.
+chaos: .venv/.dev
+	tools/with-cluster $(PYTEST) -m chaos -s tests/chaos
 
 environments:
 	tools/make-env $(basename $(notdir $(wildcard tools/envs/*)))

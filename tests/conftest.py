@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 pytest_plugins = [
@@ -16,3 +17,11 @@ os.environ.update(KUBECONFIG=os.devnull, AWS_EC2_METADATA_DISABLED="true", NO_GC
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        backends = {backend for mark in item.iter_markers("slow_on") for backend in mark.args}
+        if backends and backends.intersection(item.callspec.id.split("-")):
+            item.add_marker(pytest.mark.slow)

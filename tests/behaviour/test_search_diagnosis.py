@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.support.fixes import apply_fix
 from tests.support.needs import REPOSITORY
 from tests.support.searches import choice, experiment
@@ -40,6 +42,7 @@ def test_the_error_that_kills_every_trial_outlives_their_jobs(muster):
     assert [each["code"] for each in why(muster, trial)] == ["missing-module"]
 
 
+@pytest.mark.slow_on("k8s")
 def test_the_example_tunes_a_real_model(muster):
     search = (REPOSITORY / "examples/tuning/experiment.yaml").read_text()
     search = search.replace("examples/tuning/", f"{REPOSITORY}/examples/tuning/")

@@ -8,8 +8,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.frameworks)
-            if item.get_closest_marker("slow_locally") and "local" in item.keywords:
-                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(params=["local", "k8s"])

@@ -91,28 +91,28 @@ def ci(request, tmp_path):
         yield stack.enter_context(closing(ci))
 
 
-@pytest.mark.slow_locally
+@pytest.mark.slow_on("local")
 def test_success(ci):
     for check in ci.start():
         assert len(re.findall(r"accuracy=0\.9", check.finish().stdout)) == 2
     ci.assert_nothing_is_left()
 
 
-@pytest.mark.slow_locally
+@pytest.mark.slow_on("local")
 def test_failure(ci):
     for check in ci.start(script="echo 'ValueError: bad image'; exit 3"):
         assert "bad image" in check.finish(code=1).stderr
     ci.assert_nothing_is_left()
 
 
-@pytest.mark.slow_locally
+@pytest.mark.slow_on("local")
 def test_timeout(ci):
     for check in ci.start("--timeout", "6s", script=ENDLESS):
         check.finish(code=124)
     ci.assert_nothing_is_left()
 
 
-@pytest.mark.slow_locally
+@pytest.mark.slow_on("local")
 def test_sigterm(ci):
     checks = ci.start(script=ENDLESS)
     for check in checks:

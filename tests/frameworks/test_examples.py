@@ -18,12 +18,20 @@ RANKS_THAT_REPORT = {
     "mpi/job-v1.yaml": 2,
 }
 ON_THE_CLUSTER_TOO = ("tensorflow/", "mpi/", "horovod/", "mxnet/")
+# Each of these frameworks is run on its other backend too, here or by the check of images.
+SLOW = [
+    ("local", "tensorflow/job.yaml"),
+    ("local", "horovod/job.yaml"),
+    ("k8s", "tensorflow/parameter-server.yaml"),
+    ("k8s", "horovod/job.yaml"),
+    ("k8s", "mxnet/job.yaml"),
+]
 
 
 @pytest.mark.parametrize(
     ("muster", "manifest"),
     [
-        (backend, manifest)
+        pytest.param(backend, manifest, marks=[pytest.mark.slow] * ((backend, manifest) in SLOW))
         for manifest in RANKS_THAT_REPORT
         for backend in ("local", "k8s")
         if backend == "local" or manifest.startswith(ON_THE_CLUSTER_TOO)

@@ -77,7 +77,7 @@ def python_without_muster(request, muster):
     }
 
 
-@pytest.mark.slow_locally
+@pytest.mark.slow_on("local")
 def test_it_trains_on_two_workers_and_the_model_comes_back(muster, cell, python_without_muster):
     # Alone, the ranks would learn 1 and 5.
     plant(muster.directory / "data", {"0.csv": "1,1", "1.csv": "1,5"})

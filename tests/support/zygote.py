@@ -16,6 +16,7 @@ import socket
 import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
@@ -79,7 +80,8 @@ def _serve():
 
     for module in pkgutil.walk_packages(muster.__path__, "muster."):
         if not _NOT_FOR_THE_COMMAND.search(module.name):
-            import_module(module.name)
+            with suppress(ImportError):  # the command that needs it will say so
+                import_module(module.name)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     door = socket.socket(fileno=os.dup(0))

@@ -29,6 +29,7 @@ def team_files(cluster, namespace, tmp_path):
     cluster.kubectl("delete", "persistentvolume", namespace, "--wait=false")
 
 
+@pytest.mark.slow
 def test_a_notebook_trains_from_a_shared_claim(cluster, namespace, operator, team_files):
     shutil.copytree(outside_material("data/mnist"), team_files / "pipeline/data")
     shutil.copy(REPOSITORY / "examples/mnist/mnist.py", team_files / "pipeline")

@@ -23,7 +23,7 @@ def drive(cluster, version, script, *arguments):
     return done.stdout.splitlines()[-1]
 
 
-@pytest.mark.parametrize("version", ["0.13", "0.19"])
+@pytest.mark.parametrize("version", [pytest.param("0.13", marks=pytest.mark.slow), "0.19"])
 def test_a_client_tunes_a_worker_and_a_parameter_server(cluster, namespace, version):
     text = (HERE / "experiment.yaml").read_text().replace("IMAGE", cluster.image)
     text = text.replace("PYTHON", str(environment_folder("tensorflow") / "bin/python"))
