@@ -1,6 +1,6 @@
-# Suspend this job midway, and it saves a checkpoint to the claim `checkpoints`; resume it, and it
-# carries on from there. Raise --steps to give yourself more time.
-# pip install torch scikit-learn
+# Save a checkpoint when suspended, and carry on from it when resumed.
+# It goes to the claim `checkpoints`. Raise --steps to give yourself more time.
+# Needs: pip install torch scikit-learn
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:

@@ -1,6 +1,6 @@
-# Training goes on as workers are added, removed or killed, from checkpoints on the claim
-# `checkpoints`. Raise --steps to give yourself time to scale it.
-# pip install torch scikit-learn
+# Keep training as workers are added, removed or killed.
+# It saves to the claim `checkpoints`. Raise --steps to give yourself time to scale it.
+# Needs: pip install torch scikit-learn
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:

@@ -1,5 +1,5 @@
-# Horovod on conda-forge's MPICH build: two ranks learn ten classes, though each sees only five.
-# micromamba create -n horovod -c conda-forge python=3.9 horovod=0.28.1 'pytorch=2.1.0=cpu*' 'numpy<2'
+# Horovod on MPICH: two ranks learn ten classes, though each sees only five.
+# Needs: micromamba create -n horovod -c conda-forge python=3.9 horovod=0.28.1 'pytorch=2.1.0=cpu*' 'numpy<2'
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
 metadata:

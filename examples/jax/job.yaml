@@ -1,5 +1,5 @@
-# Two processes shard one batch and learn ten classes, though each supplies only five.
-# pip install jax==0.10.2
+# Two processes shard one batch, though each supplies only five of ten classes.
+# Needs: pip install jax==0.10.2
 apiVersion: kubeflow.org/v1
 kind: JAXJob
 metadata:

@@ -1,5 +1,5 @@
 # The same training as job.yaml, as the older MPIJob, which reaches its workers by exec, not ssh.
-# apt install openmpi-bin && pip install mpi4py numpy
+# Needs: apt install openmpi-bin && pip install mpi4py numpy
 apiVersion: kubeflow.org/v1
 kind: MPIJob
 metadata:

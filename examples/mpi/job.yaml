@@ -1,5 +1,6 @@
-# mpirun starts a rank on each worker, over ssh. They learn ten classes, though each sees only five.
-# apt install openmpi-bin && pip install mpi4py numpy
+# mpirun starts a rank on each worker, over ssh.
+# They learn ten classes, though each sees only five.
+# Needs: apt install openmpi-bin && pip install mpi4py numpy
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
 metadata:

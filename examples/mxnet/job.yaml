@@ -1,5 +1,5 @@
-# dist_sync: through one server, two workers learn ten classes, though each sees only five.
-# pip install mxnet==1.9.1 numpy==1.23.5
+# dist_sync: two workers learn ten classes through one server.
+# Needs: pip install mxnet==1.9.1 numpy==1.23.5
 apiVersion: kubeflow.org/v1
 kind: MXJob
 metadata:

@@ -1,5 +1,5 @@
 # Collective training: two ranks learn ten classes, though each sees only five.
-# pip install paddlepaddle==3.3.1 setuptools
+# Needs: pip install paddlepaddle==3.3.1 setuptools
 apiVersion: kubeflow.org/v1
 kind: PaddleJob
 metadata:

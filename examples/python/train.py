@@ -1,4 +1,6 @@
-"""Train on two workers from Python, on data from this machine, and get the model back.
+"""Train from Python on two workers, with data from here, and get the model back.
+
+Needs: pip install torch scikit-learn
 
 python examples/python/train.py
 python examples/python/train.py --on k8s --image pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime

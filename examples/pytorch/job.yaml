@@ -1,5 +1,5 @@
 # Two ranks learn all ten digits, though each sees only five.
-# pip install torch scikit-learn
+# Needs: pip install torch scikit-learn
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:

@@ -1,5 +1,5 @@
-# MultiWorkerMirroredStrategy: two workers learn ten classes, though each sees only five.
-# pip install tensorflow-cpu==2.21.0 && pip install --no-deps tf-keras==2.21.0
+# MultiWorkerMirroredStrategy: two workers that each see five of ten classes.
+# Needs: pip install tensorflow-cpu==2.21.0 && pip install --no-deps tf-keras==2.21.0
 apiVersion: kubeflow.org/v1
 kind: TFJob
 metadata:

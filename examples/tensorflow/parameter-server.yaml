@@ -1,5 +1,5 @@
 # ParameterServerStrategy. The PS and the Workers never exit: the job ends when the Chief does.
-# pip install tensorflow-cpu==2.21.0 && pip install --no-deps tf-keras==2.21.0
+# Needs: pip install tensorflow-cpu==2.21.0 && pip install --no-deps tf-keras==2.21.0
 apiVersion: kubeflow.org/v1
 kind: TFJob
 metadata:

@@ -1,5 +1,5 @@
 # Tune a small neural network, and stop the trials that fall behind.
-# pip install scikit-learn
+# Needs: pip install scikit-learn
 apiVersion: kubeflow.org/v1beta1
 kind: Experiment
 metadata:

@@ -1,5 +1,5 @@
 # Two ranks grow the same trees for ten classes, though each sees only five.
-# pip install xgboost-cpu==3.2.0
+# Needs: pip install xgboost-cpu==3.2.0
 apiVersion: kubeflow.org/v1
 kind: XGBoostJob
 metadata:

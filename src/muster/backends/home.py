@@ -18,12 +18,18 @@ class Home:
         self.runs = root / "runs"
 
     @classmethod
-    def open(cls) -> Self:
+    def locate(cls) -> Self:
+        """Where it is or would be. Nothing is read or created."""
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
         try:
             root = Path(os.environ.get("MUSTER_HOME") or f"{state}/muster").expanduser().absolute()
         except RuntimeError:  # as in a pod that runs as a user with no entry in /etc/passwd
             raise Unavailable("this user has no home folder\n  fix: set MUSTER_HOME") from None
+        return cls(root)
+
+    @classmethod
+    def open(cls) -> Self:
+        root = cls.locate().root
         marker = root / "format"
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -2,6 +2,7 @@ import asyncio
 
 import click
 
+from muster.cli import completion
 from muster.cli.options import output_format, targeted
 from muster.cli.output import emit, one_or_list
 from muster.cli.reporting import Reporter
@@ -13,7 +14,9 @@ from muster.frameworks.run import Run
 
 
 @click.command()
-@click.argument("references", nargs=-1, required=True, metavar="NAME...")
+@click.argument(
+    "references", nargs=-1, required=True, metavar="NAME...", shell_complete=completion.runs
+)
 @click.option("--force", is_flag=True, help="Even if it has outputs that were not fetched.")
 @output_format
 @targeted

@@ -1,13 +1,13 @@
 import click
 
-from muster.cli.options import TakesCommand, targeted
+from muster.cli.options import TakesCommand, run_name, targeted
 from muster.client import actions
 from muster.client.lookup import find_job
 from muster.client.target import Target
 
 
 @click.command(cls=TakesCommand)
-@click.argument("reference", metavar="NAME")
+@run_name
 @click.argument("stray", nargs=-1, metavar="-- COMMAND...")
 @click.option("--replica", metavar="R", help="Such as worker-1.  [default: the first running]")
 @targeted

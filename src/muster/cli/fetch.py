@@ -1,6 +1,6 @@
 import click
 
-from muster.cli.options import Parsed, output_format, targeted
+from muster.cli.options import Parsed, output_format, run_name, targeted
 from muster.cli.output import emit, show
 from muster.cli.reporting import Reporter
 from muster.cli.screen import Screen
@@ -11,7 +11,7 @@ from muster.client.target import Target
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @click.option(
     "--output",
     "outputs",

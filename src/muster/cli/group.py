@@ -32,8 +32,31 @@ _MODULES = {
     "operator": "operator",
 }
 
+# What fingers type that are used to kubectl or docker.
+_HABITS = {
+    "apply": "run",
+    "submit": "run",
+    "ls": "list",
+    "ps": "list",
+    "describe": "get",
+    "status": "get",
+    "rm": "delete",
+    "stop": "suspend or delete",
+    "dashboard": "ui",
+    "help": "--help",
+    "version": "--version",
+}
+
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args[:])
+        except click.NoSuchOption as error:
+            if name := next((word for word in args if word in _MODULES), None):
+                ctx.fail(f"Options follow the command: muster {name} {error.option_name} ...")
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -49,12 +72,16 @@ class _Commands(click.Group):
         if args[0] not in _MODULES and not ctx.resilient_parsing:
             from muster.manifest.spelling import near_miss
 
-            close = near_miss(args[0], _MODULES)
+            close = _HABITS.get(args[0]) or near_miss(args[0], _MODULES)
             ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close}?" if close else ""))
         return super().resolve_command(ctx, args)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="New here? `muster example hello` writes a job that needs nothing else.",
+)
 @click.version_option(__version__, prog_name="muster")
 @click.pass_context
 def muster(ctx: click.Context) -> None:

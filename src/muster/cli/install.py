@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from muster.cli.options import DURATION, Parsed, output_format, run_loop, stacked
+from muster.cli.options import DURATION, Parsed, kubeconfig_file, output_format, run_loop, stacked
 from muster.cli.output import as_list, emit, say
 from muster.client import values
 from muster.errors import InvalidInput
@@ -19,7 +19,7 @@ cluster_options: Callable[[Any], Any] = stacked(
             "--timeout", type=DURATION, default="5m", show_default=True, help="How long to wait."
         ),
         click.option("--context", metavar="NAME", help="The kubeconfig context to use."),
-        click.option("--kubeconfig", metavar="FILE", help="The kubeconfig to use."),
+        kubeconfig_file,
         click.option("--on", type=click.Choice(["k8s"]), hidden=True, expose_value=False),
     ]
 )

@@ -4,7 +4,7 @@ import click
 
 from muster.backends.archive import LogName
 from muster.cli.log_view import LogView
-from muster.cli.options import output_format, targeted
+from muster.cli.options import output_format, run_name, targeted
 from muster.cli.output import emit, say
 from muster.cli.screen import Screen
 from muster.client.lines import whole_lines
@@ -23,7 +23,7 @@ class _ReaderLeft(Exception):
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @click.option("-f", "--follow", is_flag=True, help="Keep reading until the job ends.")
 @click.option("--replica", metavar="R", help="One replica (worker-1), or one role (worker).")
 @click.option("--attempt", type=_COUNT, metavar="N", help="From 0.  [default: the latest]")

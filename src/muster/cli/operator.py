@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from muster.cli import completion
 from muster.cli.options import DURATION, Parsed
 from muster.client import values
 from muster.frameworks.registry import KINDS
@@ -46,7 +47,12 @@ def _term(text: str) -> timedelta:
     metavar="KIND",
     help=f"Leave a kind to another operator; repeat it for more: {', '.join(_SKIPPABLE)}.",
 )
-@click.option("--kubeconfig", metavar="FILE", help="Instead of KUBECONFIG or the pod's account.")
+@click.option(
+    "--kubeconfig",
+    metavar="FILE",
+    shell_complete=completion.files,
+    help="Instead of KUBECONFIG or the pod's account.",
+)
 @click.option("--context", metavar="NAME", help="The kubeconfig's context.")
 @click.option(
     "--gang-scheduler",

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from muster.cli import completion
 from muster.client import values
 from muster.client.target import Target, Where, connect
 from muster.times import parse_duration
@@ -60,12 +61,18 @@ def was_typed(parameter: str) -> bool:
     return source is ParameterSource.COMMANDLINE
 
 
+run_name = click.argument("reference", metavar="NAME", shell_complete=completion.runs)
+
 output_format = click.option(
     "-o",
     "--format",
     "form",
     type=click.Choice(["json", "yaml"]),
     help="Print one document on stdout, and nothing else.",
+)
+
+kubeconfig_file = click.option(
+    "--kubeconfig", metavar="FILE", shell_complete=completion.files, help="The kubeconfig to use."
 )
 
 _WHERE = [
@@ -80,7 +87,7 @@ _WHERE = [
         "-n", "--namespace", type=Parsed(values.namespace, "NAME"), help="The namespace to use."
     ),
     click.option("--context", metavar="NAME", help="The kubeconfig context to use."),
-    click.option("--kubeconfig", metavar="FILE", help="The kubeconfig to use."),
+    kubeconfig_file,
 ]
 
 

@@ -1,6 +1,6 @@
 import click
 
-from muster.cli.options import targeted
+from muster.cli.options import run_name, targeted
 from muster.cli.session import Conduct, conducted, see_through
 from muster.cli.wishes import wishing
 from muster.client.lookup import find_run_or_trial
@@ -10,7 +10,7 @@ from muster.client.target import Target
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @wishing
 @conducted
 @targeted

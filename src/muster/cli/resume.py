@@ -1,6 +1,6 @@
 import click
 
-from muster.cli.options import output_format, targeted
+from muster.cli.options import output_format, run_name, targeted
 from muster.cli.output import report
 from muster.client import actions
 from muster.client.lookup import find_run
@@ -11,7 +11,7 @@ from muster.tuning.experiment import Experiment
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @click.option(
     "--max-trials", type=click.IntRange(1, 2**31 - 1), metavar="N", help="A search's new budget."
 )

@@ -1,6 +1,6 @@
 import click
 
-from muster.cli.options import output_format, targeted
+from muster.cli.options import output_format, run_name, targeted
 from muster.cli.output import report
 from muster.client import actions
 from muster.client.lookup import find_job
@@ -8,7 +8,7 @@ from muster.client.target import Target
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @click.argument("workers", type=click.IntRange(min=1), metavar="N")
 @output_format
 @targeted

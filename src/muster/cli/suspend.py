@@ -1,6 +1,6 @@
 import click
 
-from muster.cli.options import output_format, targeted
+from muster.cli.options import output_format, run_name, targeted
 from muster.cli.output import report
 from muster.client import actions
 from muster.client.lookup import find_run
@@ -10,7 +10,7 @@ from muster.frameworks.job import Job
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @output_format
 @targeted
 async def command(target: Target, reference: str, form: str | None) -> None:

@@ -4,7 +4,7 @@ from datetime import timedelta
 import click
 
 from muster.cli.ending import best_parameters, describe_ending, exit_code
-from muster.cli.options import DURATION, output_format, targeted
+from muster.cli.options import DURATION, output_format, run_name, targeted
 from muster.cli.output import emit, say, show
 from muster.client import actions
 from muster.client.lookup import find_run
@@ -15,7 +15,7 @@ from muster.times import format_duration
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @click.option("--timeout", type=DURATION, help="Give up after this long, with exit code 124.")
 @output_format
 @targeted

@@ -3,7 +3,7 @@ from itertools import takewhile
 
 import click
 
-from muster.cli import findings
+from muster.cli import completion, findings
 from muster.cli.options import DURATION, located, on_target, output_format
 from muster.cli.output import emit, show
 from muster.client import explaining
@@ -30,12 +30,13 @@ class _TakesFiles(click.Command):
 
 
 @click.command(cls=_TakesFiles)
-@click.argument("reference", metavar="NAME", required=False)
+@click.argument("reference", metavar="NAME", required=False, shell_complete=completion.runs)
 @click.option(
     "--from",
     "paths",
     metavar="FILE...",
     multiple=True,
+    shell_complete=completion.files,
     help="Read what `kubectl get -o yaml` saved, and logs saved as POD.log.",
 )
 @silence

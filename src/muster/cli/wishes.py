@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from muster.cli import completion
 from muster.cli.options import Parsed, T, stacked, was_typed
 from muster.client import values
 from muster.client.loading import load
@@ -125,11 +126,14 @@ def sourced(function: Callable[..., T]) -> Callable[..., T]:
     """
     frameworks = list(dict.fromkeys(kind.framework for kind in KINDS))
 
-    @click.argument("files", nargs=-1, metavar="FILE... | -- COMMAND...")
+    @click.argument(
+        "files", nargs=-1, metavar="FILE... | -- COMMAND...", shell_complete=completion.files
+    )
     @click.option(
         "--kind",
         default=frameworks[0],
         metavar="KIND",
+        shell_complete=completion.among(lambda: frameworks),
         help=f"The job to build around COMMAND: {', '.join(frameworks)}.  [default: pytorch]",
     )
     @wraps(function)
@@ -140,6 +144,8 @@ def sourced(function: Callable[..., T]) -> Callable[..., T]:
             )
         if not words and (was_typed("kind") or not files):
             raise click.UsageError("Give a manifest, or a command after --: -- python train.py")
+        if files and files[0].endswith(".py"):
+            raise click.UsageError(f"To run a script, say: -- python {shlex.join(files)}")
         if len(files) > 1 and not Path(files[0]).exists() and shutil.which(files[0]):
             raise click.UsageError(f"Put a command after --: -- {shlex.join(files)}")
         if files:

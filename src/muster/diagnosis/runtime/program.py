@@ -74,12 +74,12 @@ def file_not_found(death: Death) -> Verdict | None:
         return None
     named = re.search(r"'([^']+)'(?!t )", line.replace("can't", ""))
     if death.facts.local:
-        fix = "correct the path: it is read from the folder where `muster run` was started"
+        fix = "correct the path: it is read from where `muster run` was started, or from --code DIR"
     else:
         paths = (mount["mountPath"] for mount in death.container.get("volumeMounts") or ())
         mounts = [path for path in paths if not path.startswith(("/var/run/secrets/", "/dev/"))]
         holds = f"its image and what is mounted at {', '.join(mounts)}" if mounts else "its image"
-        fix = f"correct the path, or bring the file: the container sees only {holds}"
+        fix = f"correct the path, or send it by --code or --input: the container sees only {holds}"
     message = f"cannot find {named[1] if named else 'a file'}"
     return Verdict(code="file-not-found", message=message, fix=fix)
 
