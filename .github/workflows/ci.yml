@@ -1,0 +1,82 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.event_name }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+env:
+  # PyPI's torch brings gigabytes of CUDA with it.
+  PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+  # The tests marked as slow run at night, and when asked for.
+  QUICK: ${{ (github.event_name == 'push' || github.event_name == 'pull_request') && '1' || '' }}
+
+jobs:
+  local:
+    name: make ${{ matrix.target }} (${{ matrix.python }})
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {target: demo, python: "3.11"}
+          - {target: test, python: "3.11"}
+          - {target: test, python: "3.13"}
+          - {target: test-install, python: "3.11"}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: |
+            3.11
+            3.13
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - name: Install what the tests would skip without
+        if: matrix.target == 'test'
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes bubblewrap fish zsh
+          # Ubuntu's defaults stop bubblewrap from mounting, and py-spy from reading stacks.
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 kernel.yama.ptrace_scope=0
+      - run: make ${{ matrix.target }} PYTHON=python${{ matrix.python }}
+
+  cluster:
+    name: make ${{ matrix.target }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test-cluster, test-frameworks, chaos]
+        exclude:
+          - target: ${{ (github.event_name == 'push' || github.event_name == 'pull_request') && 'chaos' || '' }}
+    # The test cluster needs root on Debian, and a /tmp that is not itself an overlay.
+    container:
+      image: python:3.11-bookworm
+      options: --privileged --init
+      volumes: [/tmp]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: apt-get update && apt-get install --yes bubblewrap
+      - run: make ${{ matrix.target }}
+        env:
+          MUSTER_CHAOS_SEED: ${{ github.run_number }}
