@@ -11,21 +11,17 @@ from muster.api.options import PathLike
 from muster.api.printer import Printer
 from muster.api.results import RESULT_LINE, read_result
 from muster.api.space import readers_of
-from muster.backends import clock
 from muster.backends.archive import LogName
 from muster.client import actions, deleting, explaining, fetching
+from muster.client.failures import failures_of
 from muster.client.lines import whole_lines
 from muster.client.logs import Log, Selection, read_logs
 from muster.client.target import Target
 from muster.client.tracking import JobTracker, R, current_members, in_background
 from muster.client.trials import ExperimentTracker, trials_of
-from muster.control.logs import last_lines
 from muster.diagnosis.findings import Finding
 from muster.errors import InvalidInput, MusterError, NotFound, TimedOut
 from muster.frameworks import job as jobs
-from muster.jobs.blame import by_blame
-from muster.jobs.history import History
-from muster.jobs.members import Phase
 from muster.jobs.status import State, Status
 from muster.objects import annotations_of, uid_of
 from muster.resources import Resource
@@ -51,6 +47,18 @@ class _Handle(Generic[R]):
 
     def __repr__(self) -> str:
         return f"<muster.{type(self).__name__} {self.kind} {self.namespace}/{self.name}>"
+
+    def _repr_html_(self) -> str:
+        """For Jupyter: its state and curves as they are now."""
+        from muster.api import display
+
+        async def render(target: Target) -> str:
+            return await display.as_html(target, await self._read(target))
+
+        try:
+            return self._connection.run(render)
+        except MusterError as error:
+            return display.unavailable(self._run, str(error))
 
     def status(self) -> str:
         """Pending, Created, Running, Restarting, Suspended, Succeeded or Failed."""
@@ -132,10 +140,9 @@ class Job(_Handle[jobs.Job]):
         async def result(target: Target) -> Any:
             job = await self._wait(target, timeout)
             if Status(job).state == State.FAILED:
-                failures = History.of(job).failures
+                failures = await failures_of(target, job, await current_members(target, job))
                 found = await explaining.why_failed(target, job)
-                log = failures[-1].log if failures else await _first_failure(target, job)
-                raise RunFailed(f"{job} failed", found, log)
+                raise RunFailed(f"{job} failed", found, failures[-1].log if failures else "")
             shipment = Shipment.of(job.obj)
             return await read_result(target, job) if shipment and shipment.calls_function else None
 
@@ -178,13 +185,6 @@ class Job(_Handle[jobs.Job]):
             await read_logs(target, job, selection, read, follow=follow, warn=Printer().say)
 
         return self._connection.stream(work)
-
-
-async def _first_failure(target: Target, job: jobs.Job) -> str:
-    """Another operator keeps no history, so it is read from the pods."""
-    failed = [m for m in await current_members(target, job) if m.phase is Phase.FAILED]
-    blamed = by_blame(failed, await last_lines(target.backend, failed), clock.now())
-    return blamed[0][1].log if blamed else ""
 
 
 @dataclass(frozen=True)

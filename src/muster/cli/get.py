@@ -4,9 +4,10 @@ from contextlib import suppress
 import click
 
 from muster.backends import clock
-from muster.cli.options import output_format, targeted
+from muster.cli.options import output_format, run_name, targeted
 from muster.cli.output import emit, paint_state, show, table
 from muster.client.lookup import find_run
+from muster.client.summaries import ReplicaRow
 from muster.client.target import Target
 from muster.client.tracking import current_members
 from muster.errors import Forbidden
@@ -15,7 +16,6 @@ from muster.frameworks.run import Run
 from muster.jobs.history import History
 from muster.jobs.members import Member
 from muster.jobs.status import Status
-from muster.objects import dig
 from muster.resources import EVENT
 from muster.times import format_duration, parse_time
 from muster.tuning.experiment import Experiment
@@ -25,7 +25,7 @@ _TRIALS_SHOWN = 5
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @output_format
 @targeted
 async def command(target: Target, reference: str, form: str | None) -> None:
@@ -58,16 +58,7 @@ def _summary(run: Run) -> list[str]:
 
 
 def _replicas(members: Sequence[Member]) -> list[str]:
-    rows = [
-        [
-            member.name,
-            paint_state(member.state),
-            str(member.attempt),
-            str(member.exit.code) if member.exit and member.exit.code is not None else "",
-            dig(member.pod, "spec", "nodeName", default=""),
-        ]
-        for member in members
-    ]
+    rows = [row._replace(state=paint_state(row.state)) for row in map(ReplicaRow.of, members)]
     return table(rows, header=["REPLICA", "STATE", "ATTEMPT", "EXIT", "NODE"]) if rows else []
 
 

@@ -4,10 +4,11 @@ from muster.backends import clock
 from muster.cli.options import output_format, targeted
 from muster.cli.output import as_list, emit, paint_state, say, show, table
 from muster.client.lookup import list_runs
+from muster.client.summaries import cause_of, clipped, replica_count
 from muster.client.target import Target
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
-from muster.jobs.status import State, Status
+from muster.jobs.status import Status
 from muster.times import format_duration, parse_time
 
 _LONGEST_CAUSE = 100
@@ -42,18 +43,11 @@ def _row(run: Run) -> list[str]:
         _size(run),
         format_duration(clock.now() - parse_time(run.obj["metadata"]["creationTimestamp"])),
         format_duration(ended - began) if began and ended else "",
-        _cause(status),
+        clipped(cause_of(run), _LONGEST_CAUSE),
     ]
 
 
 def _size(run: Run) -> str:
     if isinstance(run, Job):
-        return str(sum(role.size for role in run.roles.values()))
+        return str(replica_count(run))
     return f"{run.status.get('trials', 0)} trials"
-
-
-def _cause(status: Status) -> str:
-    troubled = status.state in (State.FAILED, State.RESTARTING)
-    message = status.stall or (status.current.get("message", "") if troubled else "")
-    cause = " ".join(message.rpartition("First cause: ")[2].split())
-    return cause if len(cause) <= _LONGEST_CAUSE else cause[: _LONGEST_CAUSE - 3] + "..."

@@ -1,12 +1,11 @@
-import csv
 import sys
-from collections.abc import Sequence
 
 import click
 
 from muster.cli import leaderboard
-from muster.cli.options import targeted
+from muster.cli.options import run_name, targeted
 from muster.cli.output import emit, say, show
+from muster.client import trial_table
 from muster.client.lookup import find_run
 from muster.client.target import Target
 from muster.client.trials import trials_of
@@ -20,7 +19,7 @@ from muster.tuning.trial import Trial
 
 
 @click.command()
-@click.argument("reference", metavar="NAME")
+@run_name
 @click.option(
     "-o",
     "--format",
@@ -37,7 +36,7 @@ async def command(target: Target, reference: str, form: str | None) -> None:
         raise InvalidInput(f"{experiment} is not an Experiment\n  fix: {fix}")
     trials = sorted(await trials_of(target, experiment), key=rank)
     if form == "csv":
-        _write_csv(trials)
+        sys.stdout.write(trial_table.as_csv(trials))
     elif form:
         emit({"trials": [_entry(trial) for trial in trials]}, form)
     elif trials:
@@ -53,27 +52,8 @@ def _entry(trial: Trial) -> Obj:
         "number": trial.number,
         "state": str(trial.state),
         "parameters": trial.assignments,
-        "metrics": {name: finite(leaderboard.metric(trial, name)) for name in names},
+        "metrics": {name: finite(trial_table.metric(trial, name)) for name in names},
         "series": {name: [list(each) for each in kept.points()] for name, kept in series.items()},
-        "seconds": leaderboard.seconds(trial),
+        "seconds": trial_table.seconds(trial),
         "cause": trial.cause,
     }
-
-
-def _write_csv(trials: Sequence[Trial]) -> None:
-    metrics = trials[0].objective.metric_names if trials else []
-    parameters = list(trials[0].assignments) if trials else []
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    header = [*(f"metrics.{name}" for name in metrics), *(f"parameters.{n}" for n in parameters)]
-    writer.writerow(["name", "number", "state", *header, "seconds", "cause"])
-    for trial in trials:
-        texts = [leaderboard.metric(trial, name) for name in metrics]
-        texts += [trial.assignments.get(name, "") for name in parameters]
-        cells = [*map(_as_text, texts), leaderboard.seconds(trial), _as_text(trial.cause)]
-        writer.writerow([trial.name, trial.number, trial.state, *cells])
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and finite(cell) is None
-    return f"'{cell}" if is_formula else cell

@@ -48,7 +48,10 @@ async def find_subject(target: Target, reference: str) -> Run:
     raise NotFound(f"there is no pod named {name} {place}\n  fix: check --on and -n")
 
 
-async def why(target: Target, run: Run, *, silence: timedelta = SILENCE) -> Explanation:
+async def why(
+    target: Target, run: Run, *, silence: timedelta = SILENCE, enter: bool = True
+) -> Explanation:
+    """With `enter`, it may run commands in the containers, to read stacks and GPU use."""
     from muster.control.gathering.gather import Means, gather
     from muster.diagnosis.runtime.explain import explain, summarise
 
@@ -58,8 +61,8 @@ async def why(target: Target, run: Run, *, silence: timedelta = SILENCE) -> Expl
         from muster.tuning.trial import Trial
 
         assert isinstance(run, Experiment | Trial)
-        return await explaining_experiments.why(target, run, silence)
-    means = Means(local=target.is_local, archive=target.archive(run), silence=silence)
+        return await explaining_experiments.why(target, run, silence, enter=enter)
+    means = Means(local=target.is_local, archive=target.archive(run), silence=silence, enter=enter)
     facts = await gather(target.backend, run, means)
     return Explanation(summarise(facts), explain(facts))
 

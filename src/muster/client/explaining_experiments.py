@@ -33,12 +33,14 @@ async def find_run_or_its_trial(target: Target, reference: str) -> Run:
     return await find_run(target, reference)
 
 
-async def why(target: Target, run: Experiment | Trial, silence: timedelta = SILENCE) -> Explanation:
+async def why(
+    target: Target, run: Experiment | Trial, silence: timedelta = SILENCE, *, enter: bool = True
+) -> Explanation:
     from muster.control.gathering.experiments import gather_search, gather_trial
     from muster.diagnosis.experiments.explain import explain, summarise
     from muster.diagnosis.experiments.trials import explain_trial
 
-    backend, means = target.backend, _means(target, silence, enter=True)
+    backend, means = target.backend, _means(target, silence, enter=enter)
     if isinstance(run, Experiment):
         facts = await gather_search(backend, run, means)
         return Explanation(summarise(facts), explain(facts))

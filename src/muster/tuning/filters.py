@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 _NAME = r"[\w|-]+"
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[Ee][+-]?\d+)?"
-DEFAULT_FILTER = rf"({_NAME})\s*=\s*({_NUMBER}|[+-]?(?i:nan|inf|infinity)\b)"
+VALUE = rf"{_NUMBER}|[+-]?(?i:nan|inf|infinity)\b"
+DEFAULT_FILTER = rf"({_NAME})\s*=\s*({VALUE})"
 _BETWEEN = r"""["']?\s*(?:[:=]|=>|->|\bis\b|\s)\s*(?:tensor\(|np\.float\d+\(|["'\[])?"""
 
 

@@ -1,0 +1,1 @@
+"""The dashboard: a read-only page over the client, served on loopback."""

@@ -1,0 +1,48 @@
+"""A job's timeline and curves."""
+
+from aiohttp import web
+
+from muster.client.failures import failures_of
+from muster.client.lines import printable
+from muster.client.summaries import ReplicaRow
+from muster.client.tracking import current_members
+from muster.jobs.timeline import lanes
+from muster.tuning.curves import has_shape
+from muster.web.source import SOURCE, curve_reader, job_of, reply
+
+_READING_SECONDS = 0.25
+_MOST_CHARTS = 12
+
+
+async def timeline(request: web.Request) -> web.Response:
+    target, job = request.app[SOURCE].target, await job_of(request)
+    members = await current_members(target, job)
+    return reply(
+        [
+            {
+                **(ReplicaRow.of(lane.member)._asdict() if lane.member else {}),
+                "name": lane.replica,
+                "spans": [span._asdict() for span in lane.spans],
+                "marks": [{**mark._asdict(), "text": printable(mark.text)} for mark in lane.marks],
+            }
+            for lane in lanes(job, members, await failures_of(target, job, members))
+        ]
+    )
+
+
+async def curves(request: web.Request) -> web.Response:
+    job = await job_of(request)
+    reader = curve_reader(job.uid)
+    reading = await reader.read(request.app[SOURCE].logs, job, seconds=_READING_SECONDS)
+    drawn = [chart for chart in reading.charts[:_MOST_CHARTS] if has_shape(chart)]
+    return reply(
+        {
+            "charts": [
+                {**chart._asdict(), "lines": [line._asdict() for line in chart.lines]}
+                for chart in drawn
+            ],
+            "values": [[chart.name, chart.last] for chart in reading.charts[len(drawn) :]],
+            "share": reading.share,
+            "logsLeftOut": reading.logs_left_out,
+        }
+    )

@@ -1,0 +1,115 @@
+"""The list of runs, and what every kind of run has: a state, findings, events and a manifest."""
+
+from aiohttp import web
+
+from muster.client import explaining, trial_table
+from muster.client.lines import printable
+from muster.client.lookup import list_runs
+from muster.client.summaries import cause_of, clipped, gpu_count, replica_count
+from muster.client.tracking import current_members
+from muster.control.gathering.objects import read_events
+from muster.frameworks.job import Job
+from muster.frameworks.run import Run
+from muster.jobs.history import History
+from muster.jobs.status import Status
+from muster.manifest.writing import to_yaml
+from muster.objects import Obj, dig
+from muster.times import parse_time
+from muster.tuning.experiment import Experiment
+from muster.tuning.trial import Trial
+from muster.web.source import SOURCE, reply, subject_of
+
+_LONGEST_CAUSE = 400
+_MOST_EVENTS = 500
+
+
+async def place(request: web.Request) -> web.Response:
+    source = request.app[SOURCE]
+    return reply({"local": source.target.is_local, "namespace": source.scope})
+
+
+async def listing(request: web.Request) -> web.Response:
+    source = request.app[SOURCE]
+    found = await list_runs(source.target, source.scope)
+    return reply([_row(run, run if isinstance(run, Job) else None) for run in reversed(found)])
+
+
+async def summary(request: web.Request) -> web.Response:
+    run, job = await subject_of(request)
+    row = _row(run, job) | {"uid": run.uid}
+    if job:
+        row["restarts"] = History.of(job).latest_attempt
+    if isinstance(run, Trial):
+        row |= {
+            "state": run.state,
+            "cause": printable(trial_table.cause(run)),
+            "ended": parse_time(end) if (end := run.status.get("completionTime")) else None,
+            "experiment": run.experiment_name,
+            "parameters": [[key, trial_table.short(text)] for key, text in run.assignments.items()],
+        }
+    return reply(row)
+
+
+async def findings(request: web.Request) -> web.Response:
+    run, _ = await subject_of(request)
+    explanation = await explaining.why(request.app[SOURCE].target, run, enter=False)
+    return reply(
+        [
+            {
+                "code": each.code,
+                "severity": each.severity,
+                "where": each.where,
+                "message": printable(each.message),
+                "evidence": [*map(printable, each.evidence)],
+                "fix": printable(each.fix),
+            }
+            for each in explanation.findings
+        ]
+    )
+
+
+async def events(request: web.Request) -> web.Response:
+    target = request.app[SOURCE].target
+    run, job = await subject_of(request)
+    subjects = [run.obj]
+    if job:
+        subjects += [job.obj] if job.uid != run.uid else []
+        subjects += [member.pod for member in await current_members(target, job)]
+    found = await read_events(target.backend, run.namespace, subjects)
+    return reply([_event(each) for each in reversed(found[-_MOST_EVENTS:])])
+
+
+async def manifest(request: web.Request) -> web.Response:
+    return reply(to_yaml((await subject_of(request)).run.obj))
+
+
+def _row(run: Run, job: Job | None) -> Obj:
+    status = Status(run)
+    row: Obj = {
+        "namespace": run.namespace,
+        "name": run.name,
+        "kind": run.kind,
+        "state": "Stuck" if status.stall else status.state,
+        "cause": printable(clipped(cause_of(run), _LONGEST_CAUSE)),
+        "created": parse_time(run.obj["metadata"]["creationTimestamp"]),
+        "started": status.started_at,
+        "ended": status.finished_at,
+    }
+    if job:
+        row |= {"replicas": replica_count(job), "gpus": gpu_count(job)}
+    if isinstance(run, Experiment):
+        row |= {"trials": run.status.get("trials", 0), "budget": run.max_trials}
+    return row
+
+
+def _event(event: Obj) -> Obj:
+    return {
+        "at": parse_time(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]),
+        "warning": event.get("type") == "Warning",
+        "reason": event.get("reason", ""),
+        "about": "/".join(
+            dig(event, "involvedObject", key, default="") for key in ("kind", "name")
+        ),
+        "count": event.get("count") or 1,
+        "message": printable(event.get("message", "")),
+    }

@@ -1,0 +1,115 @@
+"""The page's files and its data, on a port of loopback."""
+
+import importlib.util
+import mimetypes
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from muster.errors import Forbidden, InvalidInput, MusterError, NotFound, Unavailable
+from muster.web import jobs, logs, runs, searches
+from muster.web.guard import add_headers, guard
+from muster.web.source import SOURCE, Source
+
+USUAL_PORT = 6878
+_ADDRESS = "127.0.0.1"
+_STATIC = Path(__file__).with_name("static")
+_NAME = "[a-z0-9][-.a-z0-9]*"
+_RUN = f"/api/runs/{{namespace:{_NAME}}}/{{kind:[a-z]+}}/{{name:{_NAME}}}"
+_ROUTES: dict[str, Handler] = {
+    "/api/place": runs.place,
+    "/api/runs": runs.listing,
+    _RUN: runs.summary,
+    f"{_RUN}/findings": runs.findings,
+    f"{_RUN}/events": runs.events,
+    f"{_RUN}/manifest": runs.manifest,
+    f"{_RUN}/timeline": jobs.timeline,
+    f"{_RUN}/curves": jobs.curves,
+    f"{_RUN}/logs": logs.names,
+    f"{_RUN}/logs/pages": logs.pages,
+    f"{_RUN}/logs/search": logs.search,
+    f"{_RUN}/trials": searches.trials,
+    f"{_RUN}/trials.csv": searches.csv,
+    f"{_RUN}/importance": searches.importance,
+}
+_STATUSES = {NotFound: 404, InvalidInput: 400, Forbidden: 403, Unavailable: 503, MusterError: 500}
+
+
+@asynccontextmanager
+async def serving(source: Source, port: int | None) -> AsyncIterator[str]:
+    """Gives the link. Its token is in the fragment, which a browser sends to nobody."""
+    token = secrets.token_urlsafe(24)
+    runner = web.AppRunner(
+        _application(source, token),
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=0.5,
+    )
+    await runner.setup()
+    try:
+        listener = _listen(port)
+        await web.SockSite(runner, listener).start()
+        yield f"http://{_ADDRESS}:{listener.getsockname()[1]}/#token={token}"
+    finally:
+        await runner.cleanup()
+
+
+def _application(source: Source, token: str) -> web.Application:
+    public: set[web.AbstractResource] = set()
+    app = web.Application(middlewares=[guard(token, public), _explain])
+    app[SOURCE] = source
+    app.on_response_prepare.append(add_headers)
+    files = {f"/{path.relative_to(_STATIC)}": path for path in _STATIC.rglob("*.*")}
+    for address, path in {**files, "/": _STATIC / "index.html", "/plotly.js": _plotly()}.items():
+        resource = app.router.add_resource(address)
+        resource.add_route("GET", _file(path))
+        public.add(resource)
+    app.add_routes(web.get(address, handler) for address, handler in _ROUTES.items())
+    return app
+
+
+@web.middleware
+async def _explain(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except FileNotFoundError:
+        return web.Response(status=404, text="that log has been deleted")
+    except MusterError as error:
+        status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+        return web.Response(status=status, text=str(error))
+
+
+def _file(path: Path) -> Handler:
+    # A browser refuses a module of any other type, whatever this machine's table says.
+    kind = "text/javascript" if path.suffix == ".js" else mimetypes.guess_type(path)[0]
+
+    async def send(request: web.Request) -> web.StreamResponse:
+        return web.FileResponse(path, headers={"Content-Type": f"{kind}; charset=utf-8"})
+
+    return send
+
+
+def _plotly() -> Path:
+    """Only its JavaScript is used, so the package is found but not imported."""
+    spec = importlib.util.find_spec("plotly")
+    path = Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
+    if not (path and path.exists()):
+        raise Unavailable("the dashboard draws with plotly\n  fix: run `pip install plotly`")
+    return path
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((_ADDRESS, USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return _listen(0)
+        why = os.strerror(error.errno or 0).lower()
+        fix = "choose another with --port, or leave that out"
+        raise InvalidInput(f"cannot listen on port {port}: {why}\n  fix: {fix}") from None

@@ -1,0 +1,116 @@
+"""Where the dashboard's facts come from, and the run that a request is about."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from aiohttp import web
+
+from muster.client.curves import CurveReader
+from muster.client.kinds import kinds_called, view
+from muster.client.log_files import LogFiles
+from muster.client.target import Target, Where, connect
+from muster.client.tracking import in_background
+from muster.errors import InvalidInput, MusterError, NotFound, NotServed
+from muster.frameworks.job import Job
+from muster.frameworks.registry import kind_of
+from muster.frameworks.run import Run
+from muster.tuning.experiment import Experiment
+from muster.tuning.trial import Trial
+
+_TIDY_SECONDS = 3
+_JOBS_REMEMBERED = 8
+
+
+@dataclass(frozen=True)
+class Source:
+    target: Target
+    scope: str | None
+    """The namespace whose runs are listed. None is all of them."""
+    logs: LogFiles
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, where: Where, *, all_namespaces: bool) -> AsyncIterator[Self]:
+        chores = [_keep_house] if where.on == "local" else []
+        async with (
+            connect(where) as target,
+            LogFiles.open(target) as logs,
+            in_background(*(chore(where) for chore in chores)),
+        ):
+            yield cls(target, None if all_namespaces else target.scope, logs)
+
+
+SOURCE = web.AppKey("source", Source)
+
+
+async def _keep_house(where: Where) -> None:
+    """Opening the local store does what a daemon would, such as noticing a killed supervisor."""
+    while True:
+        await asyncio.sleep(_TIDY_SECONDS)
+        with suppress(MusterError):  # the next request tells of it
+            async with connect(where):
+                pass
+
+
+@lru_cache(maxsize=_JOBS_REMEMBERED)
+def curve_reader(job_uid: str) -> CurveReader:
+    return CurveReader()
+
+
+class Subject(NamedTuple):
+    run: Run
+    """A job, an Experiment or a Trial."""
+    job: Job | None
+    """The run itself, or a Trial's job, even one that has been deleted."""
+
+
+async def subject_of(request: web.Request) -> Subject:
+    backend = request.app[SOURCE].target.backend
+    namespace, word, name = (request.match_info[key] for key in ("namespace", "kind", "name"))
+    for kind in [Trial] if word == "trial" else kinds_called(word):
+        with suppress(NotFound, NotServed):
+            obj = await backend.get(kind.resource, namespace, name)
+            break
+    else:
+        raise NotFound(f"there is no {word} named {name} in namespace {namespace}")
+    if word != "trial":
+        run = view(obj)
+        return Subject(run, run if isinstance(run, Job) else None)
+    trial = Trial(obj)
+    if job_kind := kind_of(trial.run_spec):
+        with suppress(NotFound, NotServed):
+            return Subject(trial, job_kind(await backend.get(job_kind.resource, namespace, name)))
+    return Subject(trial, _as_remembered(trial))
+
+
+async def job_of(request: web.Request) -> Job:
+    run, job = await subject_of(request)
+    if job is None:
+        raise InvalidInput(f"{run} has no job of a kind that muster can read")
+    return job
+
+
+async def experiment_of(request: web.Request) -> Experiment:
+    run = (await subject_of(request)).run
+    if not isinstance(run, Experiment):
+        raise InvalidInput(f"{run} is not an Experiment")
+    return run
+
+
+def reply(document: object) -> web.Response:
+    """Times go as seconds since the epoch."""
+    text = json.dumps(document, separators=(",", ":"), allow_nan=False, default=datetime.timestamp)
+    return web.json_response(text=text)
+
+
+def _as_remembered(trial: Trial) -> Job | None:
+    if (job := trial.past_job()) is None:
+        return None
+    ended = {key: trial.status[key] for key in ("completionTime",) if key in trial.status}
+    return type(job)({**job.obj, "status": {**job.obj["status"], **ended}})

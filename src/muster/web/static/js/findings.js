@@ -1,0 +1,26 @@
+// What `muster why` says, the root cause first.
+
+import { h } from "./dom.js";
+import { live } from "./live.js";
+import { badge, toneOf } from "./parts.js";
+
+const SEVERITIES = { error: "Error", warning: "Warning", note: "Note" };
+
+export function findings({ api, signal, every }) {
+  const render = (found) => (found.length ? found.map(finding) : verdict(h("span.badge.good", "Healthy"), "muster finds nothing wrong with this run."));
+  const placeholder = verdict(h("span.badge.idle", "Checking"), "Looking for anything wrong…");
+  const element = h("section.stack", { "aria-label": "Findings" });
+  return live(element, `${api}/findings`, render, { signal, placeholder, every: () => Math.max(8, every()) });
+}
+
+const verdict = (mark, text) => h("div.card.finding.one-line", mark, h("span.muted", text));
+
+function finding({ severity, code, where, message, evidence, fix }) {
+  return h(
+    `article.card.finding.${toneOf(SEVERITIES[severity])}`,
+    h("div.row", badge(SEVERITIES[severity]), h("span.muted.grow", where), h("code.muted", code)),
+    h("h2", message),
+    evidence.length > 0 && h("pre", evidence.join("\n")),
+    fix && h("p.fix", h("strong", "Fix"), fix),
+  );
+}

@@ -1,0 +1,66 @@
+// A chart for each `name=value` in the logs.
+
+import { axis, chart, plain } from "../chart.js";
+import { fill, h } from "../dom.js";
+import { counted, percent } from "../format.js";
+import { live } from "../live.js";
+import { notice } from "../notices.js";
+import { card, chips, legend, seriesColour } from "../parts.js";
+import { colour } from "../theme.js";
+
+export function curves({ api, signal, every }) {
+  const figures = new Map();
+  const [aside, grid, values] = [h("div.row"), h("div.charts"), h("div.chips")];
+  let isLogarithmic = false;
+  let reading;
+  const scale = h("button.small", { onclick: () => ((isLogarithmic = !isLogarithmic), render(reading)) }, "Log scale");
+
+  function figureOf({ name, axis: along, lines, last, warning }, labels) {
+    if (!figures.has(name)) {
+      const [plot, caption] = [chart(`Curve of ${name}`, signal), h("figcaption")];
+      figures.set(name, { plot, caption, element: h("figure", caption, plot.element) });
+    }
+    const { plot, caption, element } = figures.get(name);
+    fill(caption, h("span.muted", name), h("b", last), warning && h("span.warning", warning));
+    const trace = ({ replica, attempt, is_past: isPast, x, y }) => ({
+      x,
+      y,
+      name: plain(attempt || isPast ? `${replica}, attempt ${attempt}` : replica),
+      opacity: isPast ? 0.35 : 1,
+      mode: x.length < 20 ? "lines+markers" : "lines",
+      line: { width: 1.6, color: colour(seriesColour(labels.indexOf(replica))) },
+    });
+    plot.show(() => ({
+      data: lines.map(trace).reverse(),
+      layout: {
+        xaxis: axis(along, { showgrid: false, spikecolor: colour("--faint"), spikethickness: -2 }),
+        yaxis: axis("", { type: isLogarithmic ? "log" : "linear", nticks: 6 }),
+        hovermode: "x unified",
+        uirevision: `${isLogarithmic}`,
+      },
+    }));
+    return element;
+  }
+
+  function render(latest) {
+    const { charts, share, logsLeftOut } = (reading = latest);
+    const labels = [...new Set(charts.flatMap((each) => each.lines.map((line) => line.replica)))];
+    const elements = charts.map((each) => figureOf(each, labels));
+    if (elements.length !== grid.children.length || elements.some((each, n) => each !== grid.children[n])) fill(grid, elements);
+    fill(values, [...chips(latest.values).children]);
+    scale.ariaPressed = isLogarithmic;
+    fill(
+      aside,
+      share < 1 && h("span.muted", `Reading the logs: ${percent(share)}`),
+      legend(labels.map((label, place) => [label, seriesColour(place)])),
+      charts.some((each) => each.lines.some((line) => line.is_past)) && h("span.muted", "Earlier attempts are faint"),
+      logsLeftOut > 0 && h("span.muted", `${counted(logsLeftOut, "more log")} not read`),
+      charts.length > 0 && scale,
+    );
+    if (charts.length || latest.values.length) return [charts.length > 0 && grid, latest.values.length > 0 && values];
+    return notice("No metrics in the logs so far", "Print each as name=value, and it is drawn here.", h("code", 'print(f"step={step} loss={loss}")'));
+  }
+
+  const hasMore = ({ share }) => share < 1;
+  return card("Metrics", aside, live(h("div.metrics"), `${api}/curves`, render, { signal, every, hasMore }));
+}
