@@ -31,10 +31,42 @@ def test_a_pages_commands_work_in_order(page, local):
         assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr}"
 
 
+def test_the_readmes_first_run_prints_what_it_shows(local):
+    [session] = re.findall(r"(?ms)^\$ muster example hello.*?(?=^```)", PAGES[0].read_text())
+    steps = [step.splitlines() for step in session.split("$ ")[1:]]
+    script = "; echo ===; ".join(command for command, *_ in steps)
+    done = subprocess.run(
+        ["bash", "-c", script],
+        cwd=local.directory,
+        env=local.environment,
+        capture_output=True,
+        text=True,
+    )
+    outputs = [output.splitlines() for output in done.stdout.split("===\n")]
+    for (_, *shown), printed in zip(steps, outputs, strict=True):
+        assert set(shown) - {"..."} <= set(printed), done.stderr
+    assert steps[-1] == ["muster why broken", *outputs[-1]]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.+)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    assert [link for link in links if not resolves(link)] == []
 
 
 def test_every_page_and_command_can_be_found():
