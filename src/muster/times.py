@@ -10,8 +10,8 @@ _LONGEST = timedelta(days=3650)
 
 def timestamp(moment: datetime, *, precise: bool = False) -> str:
     """RFC 3339 in UTC: whole seconds as Kubernetes stores them, or microseconds."""
-    fraction = ".%f" if precise else ""
-    return moment.astimezone(UTC).strftime(f"%Y-%m-%dT%H:%M:%S{fraction}Z")
+    text = moment.astimezone(UTC).isoformat(timespec="microseconds" if precise else "seconds")
+    return text.removesuffix("+00:00") + "Z"
 
 
 def parse_time(text: str) -> datetime:

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import TypeVar
 
-from muster.backends import clock
 from muster.backends.interface import Backend
+from muster.control import writing
 from muster.control.inventory import Inventory
 from muster.control.recorder import Recorder
 from muster.control.throttle import URGENT_WIDTH, Throttle
@@ -22,9 +22,8 @@ from muster.errors import (
 from muster.frameworks import labels
 from muster.frameworks.job import Job
 from muster.jobs.plan import Deletion, Event, Patch, Plan
-from muster.objects import Obj, labels_of, name_of, patch_between
+from muster.objects import Obj, labels_of, name_of
 from muster.resources import SECRET, Resource
-from muster.times import timestamp
 
 _EVENTS_PER_KIND = 10
 _Item = TypeVar("_Item")
@@ -66,24 +65,14 @@ class Applier:
     async def store(self, job: Job, plan: Plan, turn: _Turn) -> Obj:
         """Write the history and the status, unless the job has changed since it was planned."""
         obj = job.obj
-        if plan.history is not None:
-            patch = {"metadata": {"annotations": {labels.HISTORY: plan.history}}}
-            obj = await self._patch_job(obj, patch, turn)
-        if plan.status is not None:
-            patch = {"status": patch_between(obj.get("status") or {}, plan.status)}
-            obj = await self._patch_job(obj, patch, turn, subresource="status")
+        if plan.history or plan.status:
+            annotations = {labels.HISTORY: plan.history} if plan.history else {}
+            async with turn():
+                obj = await writing.store(self._backend, obj, plan.status, annotations)
+            self._inventory.record(obj)
         for event in plan.events:
             self._recorder.record(job, event)
         return obj
-
-    async def _patch_job(
-        self, obj: Obj, patch: Obj, turn: _Turn, subresource: str | None = None
-    ) -> Obj:
-        patch.setdefault("metadata", {})["resourceVersion"] = obj["metadata"]["resourceVersion"]
-        async with turn():
-            written = await self._backend.patch(obj, patch, subresource=subresource)
-        self._inventory.record(written)
-        return written
 
     async def _patch(self, change: Patch) -> None:
         async with self._throttle.urgent():
@@ -93,11 +82,7 @@ class Applier:
     async def _delete(self, deletion: Deletion) -> None:
         async with self._throttle.urgent():
             await self._backend.delete(deletion.obj, force=deletion.force)
-        # Until the watch confirms it, the next plan must not delete it again.
-        marks = deletion.obj["metadata"]
-        marks.setdefault("deletionTimestamp", timestamp(clock.now()))
-        if deletion.force:
-            marks["deletionGracePeriodSeconds"] = 0
+        self._inventory.record_deletion(deletion.obj, force=deletion.force)
 
     async def _create_all(self, job: Job, objects: Sequence[Obj], turn: _Turn) -> None:
         created: list[Obj] = []
@@ -155,6 +140,7 @@ async def _for_each(items: Sequence[_Item], act: Callable[[_Item], Awaitable[Non
             if failures:
                 return
 
-    await asyncio.gather(*(work() for _ in range(min(len(items), URGENT_WIDTH))))
+    width = min(len(items), URGENT_WIDTH)
+    await (asyncio.gather(*(work() for _ in range(width))) if width > 1 else work())
     if failures:
         raise failures[min(failures)]

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 
+from muster.backends import clock
 from muster.backends.interface import Change, Snapshot
 from muster.objects import Obj, uid_of
+from muster.times import timestamp
 
 Key = tuple[str, str]
 """A job's namespace and name."""
@@ -52,6 +54,15 @@ class Cache:
         # Once the watch has passed this version it knows better: the object may be gone.
         if _version(written) > self._watched_to:
             self._put(written)
+
+    def record_deletion(self, obj: Obj, *, force: bool = False) -> None:
+        """Until the watch confirms our deletion, the next plan must not repeat it."""
+        if key := self._keys.get(uid := uid_of(obj)):
+            known = self._groups[key][uid]
+            metadata = {"deletionTimestamp": timestamp(clock.now()), **known["metadata"]}
+            if force:
+                metadata["deletionGracePeriodSeconds"] = 0
+            self._groups[key][uid] = {**known, "metadata": metadata}
 
     def _resync(self, snapshot: Snapshot) -> None:
         self._watched_to = int(snapshot.version)

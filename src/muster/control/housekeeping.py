@@ -5,8 +5,8 @@ from contextlib import suppress
 from muster.backends import clock
 from muster.backends.archive import Archive
 from muster.backends.local.backend import LocalBackend
+from muster.backends.local.query import Query
 from muster.backends.local.run_lock import RunLock
-from muster.backends.local.store import Query
 from muster.errors import Conflict, NotFound
 from muster.frameworks.registry import KINDS, view
 from muster.jobs.cleanup import expires_at

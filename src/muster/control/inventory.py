@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import chain, product
 
 from muster.backends.interface import Backend
 from muster.control.cache import Cache, Key
@@ -80,6 +80,14 @@ class Inventory:
         return [obj for cache in self._owned.values() for obj in cache.group(key)]
 
     def record(self, written: Obj) -> None:
-        for (resource, namespace), cache in (self._jobs | self._owned).items():
-            if resource.kind == written["kind"] and namespace in (None, namespace_of(written)):
-                cache.record(written)
+        for cache in self._caches_of(written):
+            cache.record(written)
+
+    def record_deletion(self, obj: Obj, *, force: bool) -> None:
+        for cache in self._caches_of(obj):
+            cache.record_deletion(obj, force=force)
+
+    def _caches_of(self, obj: Obj) -> Iterator[Cache]:
+        for (resource, namespace), cache in chain(self._jobs.items(), self._owned.items()):
+            if resource.kind == obj["kind"] and namespace in (None, namespace_of(obj)):
+                yield cache

@@ -26,7 +26,8 @@ KINDS: tuple[type[Job], ...] = (
 
 
 def kind_of(obj: Obj) -> type[Job] | None:
-    return next((kind for kind in KINDS if kind.recognises(obj)), None)
+    name = obj.get("kind")
+    return next((k for k in KINDS if k.resource.kind == name and k.recognises(obj)), None)
 
 
 def kinds_called(word: str) -> list[type[Job]]:

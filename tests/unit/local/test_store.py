@@ -7,7 +7,7 @@ import pytest
 
 from muster.backends.home import Home
 from muster.backends.interface import Change, Snapshot
-from muster.backends.local import store
+from muster.backends.local import journal
 from muster.backends.local.backend import LocalBackend
 from muster.errors import AlreadyExists, Conflict, NotFound, Unavailable
 from muster.objects import is_deleting, name_of, owner_reference
@@ -44,16 +44,21 @@ async def test_a_name_is_unique_within_its_kind_and_namespace(backend):
     ("query", "found"),
     [
         ({"labels": {"a.io/role": "ps"}}, ["ps"]),
-        ({"labels": {"a.io/role": None}}, ["ps", "worker"]),
+        ({"labels": {"a.io/role": None}}, ["worker", "ps"]),
         ({"labels": {"a.io/role": "' OR 1 --"}}, []),
         ({"fields": {"metadata.name": "plain"}}, ["plain"]),
     ],
 )
 async def test_selectors(backend, query, found):
-    for role in ("ps", "worker"):
-        await backend.create(new(POD, role, labels={"a.io/role": role}))
-    await backend.create(new(POD, "plain"))
-    assert await names(backend, POD, **query) == found
+    async with aclosing(backend.watch(POD, "n", **query)) as watch:
+        await anext(watch)
+        await backend.create(new(POD, "elsewhere", namespace="m", labels={"a.io/role": "ps"}))
+        await backend.create(new(SECRET, "plain", labels={"a.io/role": "ps"}))
+        await backend.create(new(POD, "plain"))
+        for role in ("worker", "ps"):
+            await backend.create(new(POD, role, labels={"a.io/role": role}))
+        assert await names(backend, POD, **query) == found
+        assert [name_of((await anext(watch)).obj) for _ in found] == found
 
 
 async def test_a_patch_made_from_an_old_version_is_a_conflict(backend):
@@ -112,12 +117,28 @@ async def test_a_watch_hears_every_change_that_another_connection_makes(backend)
             assert (await anext(watch)).deleted
 
 
-async def test_a_watch_that_falls_behind_the_journal_starts_afresh(backend, monkeypatch):
-    monkeypatch.setattr(store, "_JOURNAL_LENGTH", 2)
-    async with aclosing(backend.watch(POD, "n")) as watch:
-        await anext(watch)
-        pods = [await backend.create(new(POD, name)) for name in "abc"]
-        assert await anext(watch) == Snapshot(pods, "3")
+@pytest.mark.parametrize("by_another", [False, True])
+async def test_a_watch_that_falls_behind_starts_afresh(backend, monkeypatch, by_another):
+    monkeypatch.setattr(journal, "_TRIM_EVERY", 1)
+    monkeypatch.setattr(journal, "_LENGTH", 2)
+    with closing(LocalBackend(backend.home)) as other:
+        writer = other if by_another else backend
+        async with aclosing(backend.watch(POD, "n")) as watch:
+            await anext(watch)
+            pods = [await writer.create(new(POD, name)) for name in "abc"]
+            assert await anext(watch) == Snapshot(pods, "3")
+
+
+async def test_a_watch_hears_nothing_that_its_snapshot_holds(backend):
+    with closing(LocalBackend(backend.home)) as writer:
+        async with aclosing(backend.watch(POD, "n")) as early:
+            await anext(early)
+            first = await writer.create(new(POD, "a"))
+            async with aclosing(backend.watch(POD, "n")) as late:
+                assert (await anext(late)).objects == [first]
+                second = await backend.create(new(POD, "b"))
+                assert await anext(late) == Change(second)
+                assert [await anext(early), await anext(early)] == [Change(first), Change(second)]
 
 
 def test_a_database_of_a_newer_format_is_refused(tmp_path):

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from muster.backends import terminal
 from muster.backends.archive import Archive, chunks, read_tail, seek_tail
@@ -16,7 +17,8 @@ from muster.backends.home import Home
 from muster.backends.interface import Change, Fields, Output, Snapshot
 from muster.backends.local.bell import Bell
 from muster.backends.local.process import door, entrance
-from muster.backends.local.store import Query, Store
+from muster.backends.local.query import Query
+from muster.backends.local.store import Store
 from muster.objects import Labels, Obj, dig, name_of, named, owners_of, uid_of
 from muster.resources import Resource
 
@@ -25,7 +27,7 @@ class LocalBackend:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.store = Store(home)
-        self._output_bells: dict[str, Bell] = {}
+        self._output_bells: WeakValueDictionary[str, Bell] = WeakValueDictionary()
 
     def close(self) -> None:
         self.store.close()
@@ -50,7 +52,7 @@ class LocalBackend:
     ) -> list[Obj]:
         return self.store.snapshot(Query(resource, namespace, labels, fields)).objects
 
-    async def watch(
+    def watch(
         self,
         resource: Resource,
         namespace: str | None,
@@ -58,19 +60,7 @@ class LocalBackend:
         labels: Labels | None = None,
         fields: Fields | None = None,
     ) -> AsyncGenerator[Snapshot | Change, None]:
-        query = Query(resource, namespace, labels, fields)
-        with self.store.bell.listen() as rung:
-            while True:
-                snapshot = self.store.snapshot(query)
-                yield snapshot
-                version = int(snapshot.version)
-                while await rung.wait():
-                    rung.clear()
-                    if (news := self.store.changes_since(version, query)) is None:
-                        break
-                    changes, version = news
-                    for change in changes:
-                        yield change
+        return self.store.watch(Query(resource, namespace, labels, fields))
 
     async def patch(self, obj: Obj, patch: Obj, *, subresource: str | None = None) -> Obj:
         return self.store.patch(obj, patch)

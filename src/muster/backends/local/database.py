@@ -56,8 +56,10 @@ class Database:
         self._connection.close()
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._explaining():
+        try:
             return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._unusable(error) from error
 
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[None]:
@@ -77,4 +79,7 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            raise Unavailable(f"cannot use the local store {self._path}: {error}") from error
+            raise self._unusable(error) from error
+
+    def _unusable(self, error: Exception) -> Unavailable:
+        return Unavailable(f"cannot use the local store {self._path}: {error}")

@@ -33,6 +33,7 @@ else:
 _LOG = 2
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 class CannotRun(Exception):
@@ -40,8 +41,8 @@ class CannotRun(Exception):
 
 
 def prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+    if _prctl:
+        _prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def quietly(call: Callable[..., object], *arguments: object) -> None:

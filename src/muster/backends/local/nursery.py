@@ -12,6 +12,7 @@ import guardian  # type: ignore[import-not-found]
 
 
 def main() -> None:
+    os.get_exec_path()  # it imports `warnings`, which each guardian would otherwise do anew
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leave no zombies
     requests = _socket.socket(fileno=0)
     while parcels := requests.recvmsg(1, _socket.CMSG_SPACE(12))[1]:

@@ -132,7 +132,8 @@ class PodRun:
     def _end(self, name: str, code: int, **details: str) -> None:
         ended = {"exitCode": code, "finishedAt": timestamp(clock.now(), precise=True), **details}
         self._states[name] = {"terminated": {**self._states[name]["running"], **ended}}
-        self._report()
+        if self._running:  # or else it is told with the next container's start, or the pod's end
+            self._report()
 
     def _arm_deadline(self) -> None:
         if self._started_at and self._deadline_seconds:

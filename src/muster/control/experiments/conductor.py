@@ -12,10 +12,10 @@ from muster.control.experiments.holdings import Holdings
 from muster.control.experiments.intake import Hindrance, admit, reread
 from muster.control.experiments.sites import TrialSite
 from muster.control.experiments.trials import TrialController
-from muster.control.experiments.writing import store
 from muster.control.inventory import key_of_job
 from muster.control.recorder import Recorder
 from muster.control.work_queue import WorkQueue
+from muster.control.writing import store
 from muster.errors import AlreadyExists, Denied, Forbidden, MusterError, NotFound, Rejected
 from muster.objects import Obj, name_of, uid_of
 from muster.tuning import planner

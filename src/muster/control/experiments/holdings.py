@@ -67,6 +67,9 @@ class Holdings:
     def record(self, written: Obj) -> None:
         (self._trials if Trial.recognises(written) else self._jobs).record(written)
 
+    def record_deletion(self, job: Obj) -> None:
+        self._jobs.record_deletion(job)
+
     def _take_in(self, key: Key) -> None:
         before, now = self.ledger.get(key[1]), next(map(Trial, self._trials.group(key)), None)
         if now:

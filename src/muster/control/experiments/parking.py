@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from muster.backends import clock
 from muster.backends.local.backend import LocalBackend
-from muster.backends.local.store import Query, Store
+from muster.backends.local.query import Query
+from muster.backends.local.store import Store
 from muster.errors import Conflict, NotFound
 from muster.frameworks.run import Run
 from muster.jobs.status import State

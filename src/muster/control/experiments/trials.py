@@ -11,14 +11,13 @@ from muster.control.cache import Key
 from muster.control.experiments.holdings import Holdings
 from muster.control.experiments.readings import Readings
 from muster.control.experiments.sites import TrialSite
-from muster.control.experiments.writing import store
 from muster.control.recorder import Recorder
 from muster.control.work_queue import WorkQueue
+from muster.control.writing import store
 from muster.errors import AlreadyExists, Denied, Forbidden, NotFound, NotServed, Rejected
 from muster.jobs.plan import Event
 from muster.objects import Obj, is_deleting, is_owned_by, merge_patch, name_of
 from muster.resources import Resource
-from muster.times import timestamp
 from muster.tuning import trial_planner
 from muster.tuning.early_stopping import Stopper
 from muster.tuning.experiment import Experiment
@@ -171,5 +170,4 @@ class TrialController:
                 self._holdings.record(await self._backend.patch(job, patch))
             return
         await self._backend.delete(job)
-        # Until the watch confirms it, the next step must not delete it again.
-        job["metadata"]["deletionTimestamp"] = timestamp(clock.now())
+        self._holdings.record_deletion(job)

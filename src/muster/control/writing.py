@@ -1,4 +1,4 @@
-"""Storing what has been decided about an Experiment or a Trial."""
+"""Storing what has been decided about a job, an Experiment or a Trial."""
 
 from collections.abc import Mapping
 
