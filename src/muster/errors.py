@@ -48,6 +48,10 @@ class Unreachable(Unavailable):
     """No usable answer: the network, TLS, the credentials or the server itself."""
 
 
+class DiskFull(Unavailable):
+    """No room is left for the local store."""
+
+
 class Forbidden(Unavailable):
     """The caller lacks a right."""
 

@@ -26,5 +26,20 @@ def main() -> None:
         sys.exit(error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(INTERRUPTED)
+    except (OSError, ExceptionGroup) as error:
+        if not (cause := _expected_cause(error)):
+            raise
+        complain(str(cause))
+        sys.exit(cause.exit_code)
     finally:
         gc.freeze()
+
+
+def _expected_cause(error: Exception) -> MusterError | None:
+    """Any write can meet a full disk, and several tasks can fail of one cause."""
+    from muster.backends.full_disk import explain_any
+
+    if isinstance(error, ExceptionGroup):
+        causes = [*map(_expected_cause, error.exceptions)]
+        return causes[0] if all(causes) else None
+    return error if isinstance(error, MusterError) else explain_any(error)

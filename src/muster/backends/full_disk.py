@@ -1,0 +1,85 @@
+"""A full disk: an error for a command, and a wait for a run that is at work."""
+
+import asyncio
+import errno
+import logging
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from muster.errors import DiskFull
+
+_NEXT_TO_NOTHING = 256 * 1024
+_RETRY_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+def explain(error: BaseException, folder: Path) -> DiskFull | None:
+    """None unless a lack of room caused `error`. SQLite may call that an I/O error."""
+    return _disk_full(folder) if explain_any(error) or _is_full(folder) else None
+
+
+def explain_any(error: BaseException) -> DiskFull | None:
+    """The same, for an error that may be about any file."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return _disk_full(error.filename or "MUSTER_HOME, or the output,")
+    return None
+
+
+def _disk_full(place: object) -> DiskFull:
+    return DiskFull(f"the disk that holds {place} is full\n  fix: make room on it, and try again")
+
+
+def _is_full(folder: Path) -> bool:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    return disk.f_bavail * disk.f_frsize < _NEXT_TO_NOTHING or disk.f_favail == 0 < disk.f_files
+
+
+def warn(error: DiskFull) -> None:
+    _warn_once(str(error).partition("\n")[0])
+
+
+@cache
+def _warn_once(trouble: str) -> None:
+    log.warning(
+        "warning: %s. Processes run on, but what they print is lost\n"
+        "  fix: make room on it, and the run carries on",
+        trouble,
+    )
+
+
+class Backlog:
+    """Makes writes in order, and keeps those that a full disk refuses until it has room."""
+
+    def __init__(self) -> None:
+        self._writes: deque[Callable[[], object]] = deque()
+        self._retrying: asyncio.Task[None] | None = None
+
+    def write(self, write: Callable[[], object]) -> None:
+        self._writes.append(write)
+        if len(self._writes) == 1 and not self._work_off():
+            self._retrying = asyncio.create_task(self._retry())
+
+    async def written(self) -> None:
+        if self._retrying:
+            await self._retrying
+
+    async def _retry(self) -> None:
+        while not self._work_off():
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def _work_off(self) -> bool:
+        while self._writes:
+            try:
+                self._writes[0]()
+            except DiskFull as error:
+                warn(error)
+                return False
+            self._writes.popleft()
+        return True
