@@ -12,8 +12,13 @@ from muster.errors import InvalidInput
 from muster.manifest.spelling import near_miss
 
 _FIRST = "hello"
-# A folder with none of these files only makes sense beside the others, and is not offered.
-_RUNNERS = {"job.yaml": "muster run", "experiment.yaml": "muster run", "train.py": "python"}
+# An example starts from the first of these that it has. One with none is only for reading.
+_RUNNERS = {
+    "job.yaml": "muster run",
+    "experiment.yaml": "muster run",
+    "pipeline.py": "python",
+    "train.py": "python",
+}
 
 
 class _Example(NamedTuple):

@@ -1,0 +1,63 @@
+import re
+import signal
+from urllib.parse import urljoin, urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+
+from tests.support.needs import REPOSITORY
+
+pytestmark = pytest.mark.installation
+
+SEARCH = """
+import muster
+
+search = muster.Client().tune(
+    lambda x: (x - 1) ** 2, space={"x": muster.uniform(0, 2)}, minimize="loss", trials=2, name="fit"
+)
+print(search.best().state)
+"""
+STATIC = REPOSITORY / "src/muster/web/static"
+
+
+def get(address, **headers):
+    with build_opener(ProxyHandler({})).open(Request(address, headers=headers)) as response:
+        return response.read()
+
+
+@pytest.mark.parametrize(
+    ("source", "version", "dependencies"),
+    [
+        ("wheel", "3.11", "pinned"),
+        pytest.param("wheel", "3.11", "oldest", marks=pytest.mark.slow),
+        pytest.param("wheel", "3.13", "newest", marks=pytest.mark.slow),
+        pytest.param("git", "3.11", "newest", marks=pytest.mark.slow),
+        pytest.param("git", "3.13", "newest", marks=pytest.mark.slow),
+    ],
+)
+def test_it_trains_searches_and_serves_the_dashboard(installed, version):
+    assert installed("python --version").startswith(f"Python {version}.")
+    assert installed("python -c 'import muster; print(muster.__file__)'").startswith(
+        str(installed.folder)
+    )
+    assert "example" in installed("muster --help")
+
+    trained = installed(installed("muster example hello"))
+    assert len(re.findall(r"accuracy=0\.9\d+ on all ten digits", trained)) == 2
+
+    (installed.folder / "hello/search.py").write_text(SEARCH)
+    assert installed("python hello/search.py") == "Succeeded\n"
+
+    dashboard = installed.start("exec muster ui --no-browser --port 0")
+    dashboard.until_it_says("#token=")
+    link = dashboard.stdout.strip()
+    assert b"<script" in get(link)
+    files = [path.relative_to(STATIC) for path in STATIC.rglob("*.*")]
+    assert any(path.suffix == ".js" for path in files)
+    assert [path for path in files if not get(urljoin(link, str(path)))] == []
+    assert b"plotly.js v" in get(urljoin(link, "plotly.js"))[:200]
+    token = urlsplit(link).fragment.removeprefix("token=")
+    runs = get(urljoin(link, "api/runs"), Authorization=f"Bearer {token}")
+    assert b'"hello"' in runs
+    assert b'"fit"' in runs
+    dashboard.finish(code=130, send=signal.SIGTERM)
