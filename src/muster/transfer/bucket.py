@@ -1,10 +1,13 @@
 """An S3 bucket: the user's own objects, and the pieces that pass through it."""
 
+import asyncio
 import json
 import os
+import urllib.request
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -51,6 +54,23 @@ class Bucket:
     async def sign(self, method: Literal["GET", "PUT"], key: str) -> str:
         with self._explaining():
             return await obstore.sign_async(self._store, method, key, _SIGNED_FOR)
+
+    async def create_if_absent(self) -> None:
+        with self._explaining():
+            try:
+                await obstore.list_with_delimiter_async(self._store, self.key("muster") or None)
+                return
+            except BaseError as error:
+                if "NoSuchBucket" not in str(error):
+                    raise
+        # obstore has no call for this, but to S3 a bucket is the object with no name.
+        request = urllib.request.Request(await self.sign("PUT", ""), method="PUT")
+        try:
+            (await asyncio.to_thread(urllib.request.urlopen, request, timeout=30)).close()
+        except OSError as error:
+            if getattr(error, "code", None) != HTTPStatus.CONFLICT:  # another run was quicker
+                message = f"cannot create the bucket {self.location.bucket}: {error}"
+                raise Unavailable(f"{message}\n  fix: create it yourself") from None
 
     def key(self, inner: str) -> str:
         return f"{self.location.key}/{inner}".lstrip("/")

@@ -2,7 +2,7 @@
 
 import base64
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from muster.errors import InvalidInput
 from muster.objects import Obj
@@ -86,8 +86,11 @@ class Cargo:
         if self.transfers.call:
             found[KIT_VARIABLE] = root / "runs" / shipment.run
         packages = root / "runs" / shipment.run / "packages"
+        claim, path = self.transfers.volume_claim, self.transfers.volume_path
+        scratch = {"hostPath": {"path": str(root / "volume"), "type": "DirectoryOrCreate"}}
         return Wiring(
             variables={name: str(path) for name, path in found.items()},
+            attachments=[Attachment(_volume(claim) if claim else scratch, path)] if path else [],
             search_path=str(packages) if self.transfers.packages else None,
         )
 
@@ -131,7 +134,8 @@ class Cargo:
     @property
     def needs_volume(self) -> bool:
         wanted = self.transfers
-        return bool(self.to_stage or self.to_fetch or wanted.checkpoints or wanted.volume_claim)
+        asked = wanted.checkpoints or wanted.volume_claim or wanted.volume_path
+        return bool(self.to_stage or self.to_fetch or asked)
 
     def kit_map(self, name: str, namespace: str) -> Obj | None:
         if not (self.code or self.transfers.packages or self.transfers.call):
@@ -141,11 +145,16 @@ class Cargo:
         return CONFIG_MAP.new(f"{name}-muster-kit", namespace, binaryData=data)
 
     def cluster_wiring(self, shipment: Shipment, kit_map: Obj | None, *, own: bool) -> Wiring:
-        wiring = Wiring()
+        whole = shipment.claim and self.transfers.volume_path
+        wiring = Wiring(
+            attachments=[Attachment(_volume(shipment.claim or ""), whole)] if whole else []
+        )
 
         def attach(name: str, path: str, claim: str, inner: str, *, read_only: bool) -> None:
-            source = {"persistentVolumeClaim": {"claimName": claim}}
-            if (attachment := Attachment(source, path, inner, read_only)) not in wiring.attachments:
+            attachment = Attachment(_volume(claim), path, inner, read_only)
+            if name and whole and claim == shipment.claim:
+                path = str(PurePosixPath(whole, inner))
+            elif attachment not in wiring.attachments:
                 wiring.attachments.append(attachment)
             wiring.variables |= {name: path} if name else {}
 
@@ -203,3 +212,7 @@ class Cargo:
             if isinstance(source, Path) and source.is_relative_to(folder):
                 return OnClaim(claim, "/".join(source.relative_to(folder).parts))
         return source
+
+
+def _volume(claim: str) -> Obj:
+    return {"persistentVolumeClaim": {"claimName": claim}}

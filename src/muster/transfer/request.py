@@ -38,6 +38,8 @@ class Transfers:
     """Whether to keep a volume for checkpoints even if nothing else needs one."""
     store: str | None = None
     volume_claim: str | None = None
+    volume_path: str | None = None
+    """Where the job sees the whole volume. Otherwise it sees only its own parts, under /muster."""
     volume_size: str | None = None
     storage_class: str | None = None
     access_mode: str | None = None
@@ -55,7 +57,7 @@ def locate(text: str) -> Location:
     if not (url := _URL.fullmatch(text)):
         if not text:
             raise ValueError("the path is empty")
-        return Path(text).expanduser().resolve()
+        return _local_path(text)
     scheme, host, path = url[1], url[2], url[3].strip("/")
     if scheme not in ("s3", "pvc"):
         raise ValueError(f"{scheme}:// is not supported: use a path, pvc://CLAIM/PATH or s3://")
@@ -63,6 +65,16 @@ def locate(text: str) -> Location:
         # Not repeated, because what stands before an `@` would be a key.
         raise ValueError(f"write the address like {scheme}://NAME/PATH, with no keys and no '..'")
     return OnClaim(host, path) if scheme == "pvc" else InBucket(host, path)
+
+
+def _local_path(text: str) -> Path:
+    try:
+        path = Path(text).expanduser().resolve()
+        path.exists()  # it raises for a name that is too long, or a folder that is closed to us
+    except (OSError, RuntimeError, ValueError) as error:
+        why = getattr(error, "strerror", None) or "it leads nowhere"
+        raise ValueError(f"{text!r} cannot be used as a path: {why}") from None
+    return path
 
 
 def named_location(name: str, text: str, *, is_input: bool) -> str:

@@ -97,6 +97,7 @@ def unwire(obj: Obj) -> None:
         terms = dig(pod, "affinity", "podAffinity", _REQUIRED, default=[])
         terms[:] = [t for t in terms if not dig(t, "labelSelector", "matchLabels", WORKSPACE)]
         for container in all_containers(pod):
+            _drop(container, "volumeMounts", _OURS)
             _drop(container, "volumeMounts", _ROOT, by="mountPath")
             _drop(container, "env", _OUR_VARIABLES)
             _restore_search_path(container)
