@@ -12,6 +12,7 @@ import urllib.request
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from inspect import signature
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -149,8 +150,10 @@ def _run_plugin(plugin: Any, cluster: Any) -> Obj:
     from kubernetes.config import ConfigException
     from kubernetes.config.exec_provider import ExecProvider
 
+    # kfp holds the package back to a release that cannot tell a plugin about the cluster.
+    about = {"cluster": cluster} if "cluster" in signature(ExecProvider).parameters else {}
     try:
-        issued = ExecProvider(plugin, str(Path(plugin.path).absolute().parent), cluster).run()
+        issued = ExecProvider(plugin, str(Path(plugin.path).absolute().parent), **about).run()
     except FileNotFoundError:
         fault = f"is not installed. {plugin.safe_get('installHint') or ''}".strip()
     except (ConfigException, OSError) as error:
