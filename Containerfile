@@ -1,9 +1,10 @@
-# The operator's image. Training jobs never need it.
+# The image of the operator and of pipeline steps. Training jobs never need it.
 FROM docker.io/library/python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY src src
-RUN python -m venv /opt/muster && /opt/muster/bin/pip install --no-cache-dir '.[cmaes,sobol]'
+ARG EXTRAS=cmaes,sobol
+RUN python -m venv /opt/muster && /opt/muster/bin/pip install --no-cache-dir ".[$EXTRAS]"
 
 FROM docker.io/library/python:3.12-slim
 COPY --from=build /opt/muster /opt/muster

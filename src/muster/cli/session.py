@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import timedelta
@@ -20,6 +20,7 @@ from muster.cli.reporting import Reporter
 from muster.cli.screen import Screen
 from muster.cli.why import silence
 from muster.client import deleting, values
+from muster.client.observer import Observer
 from muster.client.starting import Manner, Refused, start
 from muster.client.submission import Submission
 from muster.client.target import Target
@@ -49,6 +50,9 @@ class Conduct:
     create_namespace: bool
     form: str | None
 
+
+LastLook = Callable[[Run, Observer], Awaitable[bool]]
+"""Sees a run that is about to be removed, and says whether it should be."""
 
 _OPTIONS = [
     click.option("-d", "--detach", is_flag=True, help="Print the name, and leave it running."),
@@ -85,9 +89,14 @@ def conducted(function: Callable[..., T]) -> Callable[..., T]:
     return callback
 
 
-async def see_through(target: Target, submissions: Sequence[Submission], conduct: Conduct) -> int:
+async def see_through(
+    target: Target,
+    submissions: Sequence[Submission],
+    conduct: Conduct,
+    last_look: LastLook | None = None,
+) -> int:
     async with Screen.open(stdout_is_taken=bool(conduct.form)) as screen:
-        session = _Session(target, conduct, screen)
+        session = _Session(target, conduct, screen, last_look)
         code = await session.run(submissions)
     if conduct.form and session.runs:
         emit(one_or_list([run.obj for run in session.runs]), conduct.form)
@@ -95,7 +104,10 @@ async def see_through(target: Target, submissions: Sequence[Submission], conduct
 
 
 class _Session:
-    def __init__(self, target: Target, conduct: Conduct, screen: Screen) -> None:
+    def __init__(
+        self, target: Target, conduct: Conduct, screen: Screen, last_look: LastLook | None
+    ) -> None:
+        self._last_look = last_look
         self._target = target
         self._conduct = conduct
         self._screen = screen
@@ -235,6 +247,8 @@ class _Session:
         if has_outputs(run) and FETCHED not in annotations_of(run.obj):
             with suppress(NotFound):
                 await self._fetch(Tracker(self._target, run))
+        if self._last_look and not await self._last_look(run, self._reporter):
+            return
         await deleting.delete(self._target, run, self._reporter)
         self._screen.say(f"Deleted {run}")
 

@@ -1,0 +1,165 @@
+"""The job that runs a training program: its kind, its roles and their sizes."""
+
+import json
+import re
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+from muster.client import values
+from muster.client.submission import unique_name
+from muster.errors import InvalidInput
+from muster.frameworks.batch import BatchJob
+from muster.frameworks.containers import GPU
+from muster.frameworks.job import MOST_REPLICAS, Job
+from muster.frameworks.mpi.v1 import MPIJobV1
+from muster.frameworks.pytorch import PyTorchJob
+from muster.frameworks.tensorflow import TFJob
+from muster.jobs.overrides import UNSET_IMAGE
+from muster.manifest.spelling import near_miss
+from muster.objects import Obj
+
+LABEL = "train-model-job"
+
+_LONGEST_MODEL_NAME = 24
+# The outputs are fetched before the job is deleted, so nothing is gained by a long goodbye, and a
+# step that is being cancelled has little time to clear up.
+_GRACE_SECONDS = 2
+
+
+class _Type(NamedTuple):
+    kind: type[Job]
+    containers: Mapping[str, str] = {}
+    """By role, where the name is not the kind's usual one."""
+    variables: Mapping[str, str] = {}
+
+
+_TYPES = {
+    "Job": _Type(BatchJob, {"Worker": "training-container"}),
+    "MPI": _Type(
+        MPIJobV1,
+        {"Launcher": "mpi-launcher", "Worker": "mpi-worker"},
+        {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^openib", "NCCL_DEBUG": "INFO"},
+    ),
+    "TF": _Type(TFJob),
+    "PyTorch": _Type(PyTorchJob),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distribution:
+    """Its fields are the keys of `distribution_specification`."""
+
+    distribution_type: str = "Job"
+    number_of_workers: int | None = None
+    number_of_ps: int = 0
+    number_of_chiefs: int = 0
+    worker_cpus: str | None = None
+    worker_memory: str | None = None
+    launcher_cpus: str | None = None
+    launcher_memory: str | None = None
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        known, found = [each.name for each in fields(cls)], {}
+        for key, value in given.items():
+            if key not in known:
+                close = near_miss(key, known)
+                fix = f"did you mean {close}?" if close else f"use {', '.join(known)}"
+                raise _fault(f"there is no key {key}\n  fix: {fix}")
+            try:
+                found |= {} if value in (None, "") else {key: _setting(key, value)}
+            except ValueError as error:
+                raise _fault(f"{key}: {error}") from None
+        distribution = cls(**found)
+        for role in distribution.helpers.keys() - set(distribution.type.kind.role_names):
+            raise _fault(f"{distribution.distribution_type} has no {role}\n  fix: use the type TF")
+        return distribution
+
+    @property
+    def type(self) -> _Type:
+        return _TYPES[self.distribution_type]
+
+    @property
+    def workers(self) -> int:
+        return 1 if self.type.kind.native else self.number_of_workers or 2
+
+    @property
+    def helpers(self) -> dict[str, int]:
+        sizes = {"PS": self.number_of_ps, "Chief": self.number_of_chiefs}
+        return {role: size for role, size in sizes.items() if size}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """What each worker is given."""
+
+    cpus: str | None = None
+    memory: str | None = None
+    gpus: int = 0
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+
+
+def job_name(model_name: str, now: datetime) -> str:
+    """Short enough for the names of its pods, and unlike that of a job of the same second."""
+    stem = re.sub(r"[^a-z0-9]+", "-", model_name.lower())[:_LONGEST_MODEL_NAME].strip("-")
+    return unique_name(f"job-{stem or 'model'}-{now:%Y%m%d%H%M%S}-")
+
+
+def build(name: str, command: list[str], distribution: Distribution, machine: Machine) -> Job:
+    kind = distribution.type.kind
+    container = {"image": UNSET_IMAGE, "command": command}
+    obj = kind.resource.new(name, spec=kind.starter_spec(container))
+    obj["metadata"]["labels"] = {LABEL: name}
+    obj = kind(kind(obj).with_workers(distribution.workers)).sized_for_gpus(machine.gpus)
+    for helper, size in distribution.helpers.items():
+        obj["spec"][kind.specs_key][helper] = {**kind.starter_role(container), "replicas": size}
+
+    worker = replace(
+        machine,
+        cpus=distribution.worker_cpus or machine.cpus,
+        memory=distribution.worker_memory or machine.memory,
+    )
+    leader = Machine(cpus=distribution.launcher_cpus, memory=distribution.launcher_memory)
+    machines = {"Launcher": leader, "PS": Machine(cpus=worker.cpus, memory=worker.memory)}
+    if distribution.number_of_ps:  # then the chief only coordinates
+        machines["Chief"] = leader
+    job = kind(deepcopy(obj))
+    for role in job.roles.values():
+        main = job.container_of(role.name)
+        main["name"] = distribution.type.containers.get(role.name, main["name"])
+        _equip(role.template, main, machines.get(role.name, worker))
+        role.template["metadata"] = {
+            "labels": {LABEL: name},
+            "annotations": {"sidecar.istio.io/inject": "false"},
+        }
+    return job
+
+
+def _equip(template: Obj, main: Obj, machine: Machine) -> None:
+    amounts = {"cpu": machine.cpus, "memory": machine.memory, GPU: machine.gpus}
+    if limits := {name: str(amount) for name, amount in amounts.items() if amount}:
+        main["resources"] = {"limits": limits}
+    if machine.node_selector:
+        template["spec"]["nodeSelector"] = dict(machine.node_selector)
+    template["spec"]["terminationGracePeriodSeconds"] = _GRACE_SECONDS
+
+
+def _setting(key: str, value: Any) -> Any:
+    if key == "distribution_type":
+        if found := next((name for name in _TYPES if name.lower() == str(value).lower()), None):
+            return found
+        raise ValueError(f"{json.dumps(value)} is not one of {', '.join(_TYPES)}")
+    if not key.startswith("number_of"):
+        return values.quantity(str(value))
+    least, most = int(key == "number_of_workers"), 1 if key == "number_of_chiefs" else MOST_REPLICAS
+    whole = re.fullmatch(r"([0-9]{1,9})(\.0*)?", str(value))
+    if not (whole and least <= int(whole[1]) <= most):
+        raise ValueError(f"{json.dumps(value)} is not a whole number from {least} to {most}")
+    return int(whole[1])
+
+
+def _fault(message: str) -> InvalidInput:
+    return InvalidInput(f"--distribution-specification: {message}")

@@ -1,0 +1,147 @@
+"""The train-model step: what it submits, and how the model comes back."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+
+from muster.backends import clock
+from muster.client.submission import Submission, Wishes, prepare
+from muster.client.workspaces import is_shareable
+from muster.errors import InvalidInput, NotFound
+from muster.frameworks.job import Job
+from muster.jobs.overrides import Overrides
+from muster.manifest.document import Document
+from muster.objects import dig
+from muster.pipelines.distribution import Distribution, Machine, build, job_name
+from muster.pipelines.specification import MODEL, MODEL_CHILD, Program
+from muster.pipelines.venue import KEY_VARIABLES, Venue
+from muster.resources import CLAIM
+from muster.transfer.request import Transfers
+
+_TIME_TO_CLEAR_UP = timedelta(minutes=10)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    program: Program
+    distribution: Distribution
+    machine: Machine
+    datasets: Mapping[str, str]
+    model_name: str
+    image: str | None
+    mount: str
+    claim: str | None
+    claim_size: str | None
+    tensorboard: str | None
+    timeout: timedelta
+
+
+async def submission_for(training: Training, venue: Venue, landing: Path) -> Submission:
+    """`landing` is the folder that the job's output is to be fetched to."""
+    program, distribution, target = training.program, training.distribution, venue.target
+    if program.unused:
+        venue.note(f"the specification has no use for {', '.join(program.unused)}")
+    if (distribution.number_of_workers or 0) > distribution.workers:
+        venue.note(f"a {distribution.distribution_type} has one pod, whatever number_of_workers is")
+    name = job_name(training.model_name, clock.now())
+    job = build(name, program.command, distribution, training.machine)
+    # If the step is killed outright, this is all that ends the job.
+    deadline = int((training.timeout + _TIME_TO_CLEAR_UP).total_seconds())
+    policy = job.obj
+    for key in job.policy_path:
+        policy = policy.setdefault(str(key), {})
+    policy["activeDeadlineSeconds"] = deadline
+
+    shared = venue.shared_claim(training.mount, training.claim)
+    is_there = target.is_local and Path(training.mount).is_dir()
+    transfers = Transfers(
+        inputs={name: path for name, path in training.datasets.items() if name in program.paths},
+        outputs={MODEL: str(landing)} if MODEL in program.paths else {},
+        volume_claim=shared or training.claim,
+        volume_path=None if is_there else training.mount,
+        volume_size=training.claim_size,
+    )
+    if transfers.volume_claim and not target.is_local:
+        await _suit_claim(job, transfers.volume_claim, venue, is_shared=bool(shared))
+    wishes = Wishes(
+        overrides=_overrides(training, venue),
+        mounts={shared: str(Path(training.mount).resolve())} if shared else {},
+        transfers=transfers if shared else await venue.carrying(transfers),
+    )
+    (submission,) = prepare([Document(job.obj, "")], wishes, target.namespace)
+    return submission
+
+
+def _overrides(training: Training, venue: Venue) -> Overrides:
+    program, address = training.program, training.tensorboard or ""
+    if not (training.image or program.image or venue.target.is_local):
+        raise InvalidInput("the specification names no image\n  fix: pass --base-image")
+    variables = {**training.distribution.type.variables, "TENSORBOARD_S3_ADDRESS": address}
+    if venue.endpoint:
+        variables |= {"S3_ENDPOINT": venue.endpoint, "AWS_S3_SIGNATURE_VERSION": "s3v4"}
+    overrides = Overrides(
+        image=training.image or program.image, variables=variables | program.variables
+    )
+    if not address.startswith("s3://") or venue.target.is_local:
+        return overrides
+    if not venue.endpoint:
+        venue.note(f"there is no store with keys, so the trainer gets none for {address}")
+        return overrides
+    venue.export_keys()
+    return replace(overrides, secrets=KEY_VARIABLES)
+
+
+async def _suit_claim(job: Job, name: str, venue: Venue, *, is_shared: bool) -> None:
+    """A claim that only one node can attach is already attached to the step's."""
+    namespace = venue.target.namespace
+    try:
+        claim = await venue.target.backend.get(CLAIM, namespace, name)
+    except NotFound:
+        fix = "create it, or leave out --pvc-name to have one made for the job"
+        raise NotFound(f"there is no claim {name} in namespace {namespace}\n  fix: {fix}") from None
+    node = dig(venue.own_pod, "spec", "nodeName")
+    if is_shared and node and not is_shareable(claim):
+        for role in job.roles.values():
+            term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+            required = {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}
+            }
+            role.template["spec"]["affinity"] = {"nodeAffinity": required}
+
+
+@contextmanager
+def landing_for(model_dir: Path) -> Iterator[Path]:
+    """A folder on the same file system. What lands in it goes to `model_dir`, whatever happens."""
+    try:
+        beside = model_dir if model_dir.is_dir() else model_dir.parent
+        beside.mkdir(parents=True, exist_ok=True)
+        landing = Path(tempfile.mkdtemp(prefix=".muster-", dir=beside))
+    except OSError as error:
+        raise InvalidInput(f"--model-dir: cannot write {model_dir}: {error.strerror}") from None
+    try:
+        yield landing
+    finally:
+        try:
+            if (model := landing / MODEL_CHILD).exists():
+                _move(model, model_dir / MODEL_CHILD if _is_loose(model, model_dir) else model_dir)
+        except OSError as error:
+            message = f"{error.filename2 or error.filename} is in the way: {error.strerror}"
+            raise InvalidInput(f"--model-dir: {message}\n  fix: the rest is in {model}") from None
+        shutil.rmtree(landing)
+
+
+def _is_loose(model: Path, model_dir: Path) -> bool:
+    """Whether the model is one file, and the place for it is already a folder."""
+    return model.is_file() and model_dir.is_dir()
+
+
+def _move(source: Path, destination: Path) -> None:
+    if source.is_dir() and destination.is_dir():
+        for child in list(source.iterdir()):
+            _move(child, destination / child.name)
+    else:
+        source.replace(destination)
