@@ -37,10 +37,12 @@ class Archive:
         return os.fdopen(descriptor, "wb", buffering=0)
 
     def find(self, pod_uid: str, container: str) -> Path | None:
-        ending = f"_{container}_{pod_uid}.log"  # not in the pattern, which would be compiled anew
-        return next(
-            (each for each in self.folder.glob("*.log") if each.name.endswith(ending)), None
-        )
+        ending = f"_{container}_{pod_uid}.log"
+        try:
+            names = os.listdir(self.folder)  # noqa: PTH208  (a tenth of the cost of `glob`)
+        except FileNotFoundError:
+            return None
+        return next((self.folder / name for name in names if name.endswith(ending)), None)
 
     def names(self) -> list[LogName]:
         """Oldest first."""

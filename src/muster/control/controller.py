@@ -32,6 +32,9 @@ DELETED = "Deleted"
 _LULL_SECONDS = 0.1
 _RIVALRY_SECONDS = 0.5
 """Looking at every other job is costly, so their changes are gathered for this long."""
+_SECONDS_PER_HUNDRED_OBJECTS = 0.05
+"""A plan goes through all of a job's objects, so a large job's changes are gathered too. A plan
+for each pod's change would cost the square of its size."""
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +87,8 @@ class Controller:
             if uid_of(obj) not in dossiers:
                 dossiers[uid_of(obj)] = Dossier(obj)
             await self._reconcile(dossiers[uid_of(obj)], obj)
+        if hundreds := len(self.inventory.labelled(key)) // 100:
+            await asyncio.sleep(hundreds * _SECONDS_PER_HUNDRED_OBJECTS)
 
     async def _reconcile(self, dossier: Dossier, obj: Obj) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import ClassVar
 
 from muster.frameworks.job import Job, Variables
@@ -46,19 +47,16 @@ class TFJob(Job):
         if self.scalable:
             config = {"cluster": self._sparse_cluster(replica, site), "task": task}
         else:
-            cluster = {role.lower(): self._addresses(role, site) for role in self.roles}
+            cluster = {role.lower(): _addresses(self, role, site) for role in self.roles}
             present = {role: hosts for role, hosts in cluster.items() if hosts}
             config = {"cluster": present, "task": task, "environment": "cloud"}
         return {"TF_CONFIG": json.dumps(config, separators=(",", ":"))}
-
-    def _addresses(self, role: str, site: Site) -> list[str]:
-        return [str(site.address(self, each, qualified=True)) for each in self.replicas_of(role)]
 
     def _sparse_cluster(self, replica: Replica, site: Site) -> Obj:
         """Workers don't know of each other, so that their number can change."""
         itself = str(site.address(self, replica, qualified=True))
         if replica.role == "Worker":
-            servers = self._addresses("PS", site) or None
+            servers = _addresses(self, "PS", site) or None
             return {"worker": {str(replica.ordinal): itself}, "ps": servers}
         return {"worker": {}, "ps": [itself] if replica.role == "PS" else []}
 
@@ -95,3 +93,9 @@ class TFJob(Job):
         if not self.leader:
             message = "no replica decides when this job is done"
             yield Problem(("spec", self.specs_key), message, "add a Chief or a Worker")
+
+
+@lru_cache(maxsize=len(TFJob.role_names))
+def _addresses(job: Job, role: str, site: Site) -> list[str]:
+    """Every pod is told all of them, and one plan may make thousands of pods."""
+    return [str(site.address(job, each, qualified=True)) for each in job.replicas_of(role)]

@@ -1,9 +1,10 @@
 """XGBoostJob, which LightGBM uses too: the Master runs the tracker that workers join."""
 
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 from muster.frameworks.job import Job, Variables
-from muster.frameworks.replicas import Replica
+from muster.frameworks.replicas import Address, Replica
 from muster.frameworks.site import Site
 from muster.manifest.problems import Problem
 from muster.objects import Obj
@@ -34,7 +35,7 @@ class XGBoostJob(Job):
             "WORLD_SIZE": str(len(self.replicas)),
             "RANK": str(0 if replica == _MASTER else replica.ordinal + 1),
         }
-        if workers := [site.address(self, worker) for worker in self.replicas_of("Worker")]:
+        if workers := _workers(self, site):
             variables["WORKER_PORT"] = str(workers[replica.ordinal].port)
             variables["WORKER_ADDRS"] = ",".join(worker.host for worker in workers)
         return variables
@@ -47,3 +48,9 @@ class XGBoostJob(Job):
 
     def problems(self) -> Iterator[Problem]:
         return self.exactly_one("Master", required=True)
+
+
+@lru_cache(maxsize=1)
+def _workers(job: Job, site: Site) -> list[Address]:
+    """Every pod is told all of them, and one plan may make thousands of pods."""
+    return [site.address(job, worker) for worker in job.replicas_of("Worker")]

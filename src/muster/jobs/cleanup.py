@@ -28,12 +28,15 @@ def wind_down(draft: Draft) -> None:
     if policy == "None" and draft.settings.site.shares_host:
         policy = None  # no process outlives a local run
 
+    services = {name_of(obj): obj for obj in draft.seen.others if obj["kind"] == SERVICE.kind}
     for member in draft.seen.members:
         if member.deleting or (_may_yet_finish(draft, member) and not draft.is_due(ended + LINGER)):
             continue
         if policy == "All" or (policy == "Running" and member.alive):
             if draft.is_due(readers_done):
-                _remove(draft, member)
+                draft.delete(member.pod)
+                if service := services.get(name_of(member.pod)):
+                    draft.delete(service)
         elif policy is None and member.alive and not member.stopped:
             _stop(draft, member)
 
@@ -68,10 +71,3 @@ def _stop(draft: Draft, member: Member) -> None:
         draft.plan.patches.append(Patch(member.pod, patch))
     else:
         draft.delete(member.pod)  # only a kubelet enforces a deadline, and it has no log to keep
-
-
-def _remove(draft: Draft, member: Member) -> None:
-    draft.delete(member.pod)
-    for obj in draft.seen.others:
-        if obj["kind"] == SERVICE.kind and name_of(obj) == name_of(member.pod):
-            draft.delete(obj)

@@ -8,6 +8,7 @@ from muster.frameworks.job import Job
 from muster.frameworks.replicas import Replica
 from muster.jobs import last_words
 from muster.jobs.blame import by_blame
+from muster.jobs.dialling import Dialling
 from muster.jobs.draft import Draft
 from muster.jobs.history import HUNG, PEER_NOT_READY, RESIZED, Failure, History
 from muster.jobs.members import Member, Phase
@@ -20,9 +21,6 @@ ECHO_PATIENCE = timedelta(seconds=10)
 CRASH_LOOP_LENGTH = 3
 CRASH_LOOP_SECONDS = 300
 LONGEST_BACKOFF_SECONDS = 60
-FREE_RECONNECTS = 3
-DNS_LAG = timedelta(seconds=35)
-"""Cluster DNS remembers for 30 seconds that a name did not exist."""
 
 
 def hang_timeout(job: Job) -> timedelta | None:
@@ -80,17 +78,21 @@ def _replace_lost_replicas(draft: Draft) -> None:
 
 
 def _handle_failures(draft: Draft) -> None:
-    for member, failure in by_blame(casualties(draft), draft.seen.logs, draft.now):
+    if not (failed := casualties(draft)):
+        return
+    dialling = Dialling(draft)
+    peers_live = any(member.phase is Phase.RUNNING for member in draft.current.values())
+    for member, failure in by_blame(failed, draft.seen.logs, draft.now):
         replica = member.replica
         assert replica is not None
         if draft.status.finished or member.attempt < draft.history.attempt_of(member.name):
             return
-        if _came_too_early(draft, member):
-            if all(peer.started for peer in _peers(draft, member)):
+        if dialling.came_too_early(member):
+            if dialling.peers_have_started(member):
                 _restart(
                     draft, replace(failure, reason=PEER_NOT_READY, own_fault=False), alone=True
                 )
-        elif not _awaits_true_cause(draft, failure):
+        elif not (peers_live and _awaits_true_cause(draft, failure)):
             _report_exit(draft, member)
             retry = _may_retry(draft.job, replica, member)
             _retry_or_fail(draft, failure, may_retry=retry, alone=draft.restarts_alone(replica))
@@ -181,34 +183,8 @@ def _streak(history: History, failure: Failure) -> list[int]:
 
 
 def _awaits_true_cause(draft: Draft, failure: Failure) -> bool:
-    if not last_words.is_echo(failure.error):
-        return False
-    peers_live = any(member.phase is Phase.RUNNING for member in draft.current.values())
-    return peers_live and not draft.is_due(parse_time(failure.at) + ECHO_PATIENCE)
-
-
-def _peers(draft: Draft, member: Member) -> list[Member]:
-    return [peer for peer in draft.current.values() if peer is not member]
-
-
-def _came_too_early(draft: Draft, member: Member) -> bool:
-    """Whether a replica died dialling peers that had not started, or did not yet resolve."""
-    log = draft.seen.logs.get(member.uid, "")
-    peers = _peers(draft, member)
-    if not (peers and draft.job.dialled() and last_words.could_not_connect(log)):
-        return False
-    if member.attempt - draft.history.gang >= FREE_RECONNECTS or any(
-        peer.phase is Phase.FAILED
-        and not last_words.could_not_connect(draft.seen.logs.get(peer.uid, ""))
-        for peer in peers
-    ):
-        return False
-    starts = [peer.started_at for peer in peers if peer.started_at]
-    if len(starts) < len(peers):
-        return True
-    names_a_peer = any(peer.pod["metadata"]["name"] in log for peer in peers)
-    died_at = member.exit.at if member.exit and member.exit.at else draft.now
-    return died_at <= max(starts) + (DNS_LAG if names_a_peer else timedelta(0))
+    is_echo = last_words.is_echo(failure.error)
+    return is_echo and not draft.is_due(parse_time(failure.at) + ECHO_PATIENCE)
 
 
 def _blameless(draft: Draft, replica: Replica, reason: str) -> Failure:

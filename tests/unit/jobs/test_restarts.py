@@ -243,6 +243,17 @@ def test_a_rank_that_dialled_too_early_is_made_again_alone_once_its_peers_run():
     assert told_attempt(world.pods["worker-0"]) == "0"
 
 
+def test_many_ranks_that_dialled_too_early_all_wait_for_the_slowest():
+    world = World(pytorch_job(workers=4, policy={"backoffLimit": 0})).settle()
+    early = ["worker-0", "worker-1", "worker-2"]
+    for replica in early:
+        world.start(replica).exit(replica, 1, error=REFUSED)
+    assert set(world.wait(5).start("master-0").wait(5).attempts.values()) == {0}
+    world.start("worker-3").run()
+    assert [name for name, attempt in world.attempts.items() if attempt] == early
+    assert (world.state, world.history.retries) == ("Running", 0)
+
+
 def test_a_refused_connection_long_after_the_start_is_a_failure():
     world = World(pytorch_job()).run().tick(600).exit("worker-0", 1, error=REFUSED).wait(10)
     assert world.state == "Failed"
