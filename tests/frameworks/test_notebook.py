@@ -6,8 +6,8 @@ import sys
 import sysconfig
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 
+from tests.support.notebooks import running_kernel
 from tests.support.trees import plant
 
 HELPER = """
@@ -39,23 +39,8 @@ def train(steps):
 @pytest.fixture
 def cell(muster):
     """Run a cell, and return what it printed."""
-    environment = {**muster.environment, "IPYTHONDIR": str(muster.home / "ipython")}
-    kernel, channel = start_new_kernel(env=environment, cwd=muster.directory, startup_timeout=120)
-
-    def run(code):
-        printed = []
-
-        def hear(message):
-            if message["content"].get("name") == "stdout":
-                printed.append(message["content"]["text"])
-
-        reply = channel.execute_interactive(code, output_hook=hear)["content"]
-        assert reply["status"] == "ok", "\n".join(reply["traceback"])
-        return "".join(printed)
-
-    yield run
-    channel.stop_channels()
-    kernel.shutdown_kernel(now=True)
+    with running_kernel(muster) as kernel:
+        yield kernel.run
 
 
 @pytest.fixture
