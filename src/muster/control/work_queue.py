@@ -5,8 +5,9 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
+from muster.backends import full_disk
 from muster.control.cache import Key
-from muster.errors import Conflict, MusterError
+from muster.errors import Conflict, DiskFull, MusterError
 
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 15
@@ -68,7 +69,9 @@ class WorkQueue:
 
     def _retry(self, key: Key, error: Exception) -> None:
         context = {"job": "/".join(key)}
-        if isinstance(error, MusterError):
+        if isinstance(error, DiskFull):
+            full_disk.warn(error)
+        elif isinstance(error, MusterError):
             level = logging.DEBUG if isinstance(error, Conflict) else logging.WARNING
             log.log(level, "will try again: %s", error, extra=context)
         elif self._survive_bugs:

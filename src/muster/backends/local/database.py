@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from muster.backends import full_disk
 from muster.backends.home import written_by_newer
 from muster.errors import Unavailable
 
@@ -82,4 +83,5 @@ class Database:
             raise self._unusable(error) from error
 
     def _unusable(self, error: Exception) -> Unavailable:
-        return Unavailable(f"cannot use the local store {self._path}: {error}")
+        other = Unavailable(f"cannot use the local store {self._path}: {error}")
+        return full_disk.explain(error, self._path.parent) or other

@@ -45,6 +45,10 @@ def prctl(option: int, value: int) -> None:
         _prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
+def adopt_orphans() -> None:
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
 def quietly(call: Callable[..., object], *arguments: object) -> None:
     """For a call on a process or a pipe that may be gone by now."""
     try:
@@ -246,7 +250,7 @@ def main() -> None:
         settings = marshal.load(sys.stdin.buffer)
     except EOFError:
         os._exit(0)
-    prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    adopt_orphans()
     try:
         door = open_door(settings["socket"])
         os.chdir(settings["directory"])

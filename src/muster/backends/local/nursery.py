@@ -1,33 +1,62 @@
 """Forks guardians, which is several times quicker than starting Python for each.
 
-Run on its own, like the guardian. Its stdin is a socket, on which each message brings a new
-guardian's three standard streams. It ends with the supervisor.
+It also outlasts them, and ends whatever a killed one leaves. Run on its own, like the guardian.
+Its stdin is a socket, on which each message brings a new guardian's three standard streams.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import os
+import select
 
 import guardian  # type: ignore[import-not-found]
 
 
 def main() -> None:
     os.get_exec_path()  # it imports `warnings`, which each guardian would otherwise do anew
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leave no zombies
+    guardian.adopt_orphans()
+    deaths, death_end = os.pipe()
+    os.set_blocking(death_end, False)
+    signal.set_wakeup_fd(death_end, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     requests = _socket.socket(fileno=0)
-    while parcels := requests.recvmsg(1, _socket.CMSG_SPACE(12))[1]:
-        streams = memoryview(parcels[0][2]).cast("i").tolist()
-        if not os.fork():
-            requests.detach()
-            _become_guardian(streams)
-        for stream in streams:
-            os.close(stream)
+    # A guardian's stdout stays open here, so its end is heard only once all is clear.
+    reports: dict[int, int] = {}
+    sources = [0, deaths]
+    while 0 in sources or reports:
+        if deaths in select.select(sources, [], [])[0]:
+            os.read(deaths, 4096)
+            _bury(reports)
+        elif parcels := requests.recvmsg(1, _socket.CMSG_SPACE(12))[1]:
+            orders, report, log = streams = memoryview(parcels[0][2]).cast("i").tolist()
+            if not (pid := os.fork()):
+                requests.detach()
+                _become_guardian(streams)
+            reports[pid] = report
+            os.close(orders)
+            os.close(log)
+        else:
+            sources.remove(0)
 
 
 def _become_guardian(streams: list[int]) -> None:
     os.setsid()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.set_wakeup_fd(-1)
     for standard, stream in enumerate(streams):
         os.dup2(stream, standard)
-        os.close(stream)
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     guardian.main()
+
+
+def _bury(reports: dict[int, int]) -> None:
+    while reports:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if not pid:
+            return
+        report = reports.pop(pid, None)
+        while status and (strays := set(guardian.children()) - reports.keys()):
+            for stray in strays:  # each death hands us the next generation
+                guardian.quietly(os.kill, stray, signal.SIGKILL)
+                os.waitpid(stray, 0)
+        if report is not None:
+            os.close(report)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from muster.backends import clock
 from muster.backends.archive import Archive, LogName
+from muster.backends.full_disk import Backlog
 from muster.backends.local.bell import Bell
 from muster.backends.local.launcher import Launcher
 from muster.backends.local.process import START_ERROR, CannotStart, Container, door
@@ -26,6 +27,7 @@ class PodRun:
         self.member = member
         self.launcher = launcher
         self.stopping = False
+        self.backlog = Backlog()
         self._store = store
         self._archive = archive
         self._output = output
@@ -172,11 +174,14 @@ class PodRun:
         if self._overran:
             status |= {"reason": "DeadlineExceeded", "message": "the pod's deadline has passed"}
         self._patch({"spec": {"nodeName": NODE_NAME}, "status": status})
-        self._output.ring()
 
     def _patch(self, patch: Obj) -> None:
-        with suppress(NotFound, Conflict):
-            self._store.patch(self.member.pod, {"metadata": {"uid": self.member.uid}, **patch})
+        def write() -> None:
+            with suppress(NotFound, Conflict):
+                self._store.patch(self.member.pod, {"metadata": {"uid": self.member.uid}, **patch})
+            self._output.ring()
+
+        self.backlog.write(write)
 
 
 def _condition(kind: str, holds: bool) -> Obj:

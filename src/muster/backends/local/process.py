@@ -44,12 +44,22 @@ class CannotStart(Exception):
     """A container cannot be set up as its pod describes it."""
 
 
-def _start(sandbox: list[str], script: str, streams: list[int]) -> subprocess.Popen[bytes]:
-    command = [*sandbox, *_PYTHON, "-c", _MAIN, str(_HERE), script]
-    stdin, stdout, stderr = streams
-    return subprocess.Popen(
-        command, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
-    )
+def _start_nursery(sandbox: list[str], log: int) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    command = [*sandbox, *_PYTHON, "-c", _MAIN, str(_HERE), "nursery"]
+    requests, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            command, stdin=theirs, stdout=subprocess.DEVNULL, stderr=log, start_new_session=True
+        )
+    return process, requests
+
+
+def _start_in_sandbox(sandbox: list[str], streams: list[int]) -> subprocess.Popen[bytes]:
+    """It has a nursery to itself, which ends with it."""
+    process, requests = _start_nursery(sandbox, streams[2])
+    with requests, suppress(ConnectionError):  # bubblewrap failed, and says why in the log
+        socket.send_fds(requests, [b"!"], streams)
+    return process
 
 
 class _Nursery:
@@ -61,9 +71,7 @@ class _Nursery:
 
     def start_guardian(self, streams: list[int]) -> None:
         if self._process is None or self._process.poll() is not None:
-            self._requests, theirs = socket.socketpair()
-            with theirs:
-                self._process = _start([], "nursery", [theirs.fileno(), *[subprocess.DEVNULL] * 2])
+            self._process, self._requests = _start_nursery([], subprocess.DEVNULL)
         socket.send_fds(self._requests, [b"!"], streams)
 
 
@@ -91,7 +99,7 @@ class Container:
             # The guardian sits inside the sandbox and hears from us by pipe, so bubblewrap, which
             # dies of SIGTERM without passing it on, is never signalled.
             if launch.sandbox:
-                self._sandbox = _start(launch.sandbox, "guardian", streams)
+                self._sandbox = _start_in_sandbox(launch.sandbox, streams)
             else:
                 _nursery.start_guardian(streams)
         finally:

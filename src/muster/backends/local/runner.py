@@ -90,10 +90,15 @@ class Runner:
         if devices is not None:
             await run.run(devices)
         self._gpus.vacate(replica)
-        del self._runs[run.member.uid]
-        pod = self._store.with_uid(run.member.uid)
-        if pod and (is_deleting(pod) or devices is None):
-            self._store.delete(pod, force=True)
+
+        def let_go() -> None:
+            pod = self._store.with_uid(run.member.uid)
+            if pod and (is_deleting(pod) or devices is None):
+                self._store.delete(pod, force=True)
+            del self._runs[run.member.uid]
+
+        run.backlog.write(let_go)
+        await run.backlog.written()
 
     async def _wait_for_gpus(self, run: PodRun, replica: Replica) -> list[str] | None:
         """The pod's devices, or None if it was stopped first."""
