@@ -15,10 +15,15 @@ import muster
 
 MUSTER = str(Path(sys.executable).with_name("muster"))
 
+_missed: list[str] = []
+
 
 @contextmanager
 def workbench() -> Iterator[Path]:
-    """A scratch folder. Commands started within use it for their state, and compiled bytecode."""
+    """A scratch folder. Commands started within use it for their state, and compiled bytecode.
+
+    On leaving it, the benchmark fails if it has missed a target.
+    """
     compileall.compile_dir(Path(muster.__file__).parent, quiet=1)
     before = dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="muster-bench-") as folder:
@@ -31,6 +36,8 @@ def workbench() -> Iterator[Path]:
         finally:
             os.environ.clear()
             os.environ.update(before)
+    if _missed:
+        sys.exit(f"\nMISSED: {'; '.join(_missed)}")
 
 
 def run(*command: object, cwd: Path | None = None) -> str:
@@ -67,6 +74,8 @@ def report(title: str, figures: Mapping[str, float], *, unit: str = "s") -> None
 def target(what: str, figure: float, *, at_most: float) -> None:
     verdict = "met" if figure <= at_most else "MISSED"
     print(f"  {what}: {figure:.2f}, target at most {at_most:g}: {verdict}", flush=True)
+    if figure > at_most:
+        _missed.append(what)
 
 
 def peak_memory_mb(pid: int) -> float:

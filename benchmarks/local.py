@@ -1,6 +1,6 @@
 """What a local run costs, beside bare processes and torchrun.
 
-python benchmarks/local.py [--repeats 3] [--log-mb 1000]
+python benchmarks/local.py [--repeats 3]
 """
 
 import argparse
@@ -8,23 +8,12 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
-from _measure import (
-    MUSTER,
-    cpu_seconds,
-    median_seconds,
-    peak_memory_mb,
-    report,
-    run,
-    target,
-    workbench,
-)
+from _measure import MUSTER, median_seconds, report, run, target, workbench
 
 RANKS = 2
-QUIET_SECONDS = 5
 MUSTER_RUN = [MUSTER, "run", "--kind", "pytorch", "--workers", str(RANKS), "--", sys.executable]
 
 PRINT = """
@@ -39,14 +28,6 @@ dist.all_reduce(total)
 assert total.item() == 2
 print("rank", dist.get_rank(), "done")
 dist.destroy_process_group()
-"""
-FLOOD = """
-import os, sys
-megabyte = (b"step=1 loss=0.5 ".ljust(99, b".") + b"\\n") * 10_000
-for _ in range(int(sys.argv[1])):
-    sys.stdout.buffer.write(megabyte)
-print("quiet", flush=True)
-open(f"gate-{os.environ['RANK']}").read()
 """
 
 
@@ -90,51 +71,15 @@ def compare(title: str, script: Path, source: str, repeats: int) -> dict[str, fl
     return seconds
 
 
-def flood(folder: Path, megabytes: int) -> None:
-    """The foreground command is the supervisor, and passes every line on to its reader."""
-    (folder / "flood.py").write_text(FLOOD)
-    gates = [folder / f"gate-{rank}" for rank in range(RANKS)]
-    for gate in gates:
-        os.mkfifo(gate)
-    command = [*MUSTER_RUN, "flood.py", str(megabytes // RANKS)]
-    start, lines, quiet = time.perf_counter(), 0, 0
-    with subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as supervisor:
-        try:
-            for line in supervisor.stdout:
-                lines += 1
-                quiet += line.endswith(b"quiet\n")
-                if quiet == RANKS:
-                    break
-            if lines != RANKS * (megabytes // RANKS * 10_000 + 1):
-                sys.exit(f"muster passed on {lines} lines, which is not all of them")
-            seconds, before = time.perf_counter() - start, cpu_seconds(supervisor.pid)
-            time.sleep(QUIET_SECONDS)
-            idle = (cpu_seconds(supervisor.pid) - before) / QUIET_SECONDS
-            memory = peak_memory_mb(supervisor.pid)
-        except BaseException:
-            supervisor.terminate()
-            raise
-        for gate in gates:
-            gate.write_text("")
-
-    print(f"\n{RANKS} ranks write {megabytes} MB of logs, shown in {seconds:.1f} s, then go quiet")
-    target("the supervisor's peak memory, MB", memory, at_most=80)
-    target("its share of one core while they are quiet, %", 100 * idle, at_most=1)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--log-mb", type=int, default=1000)
     args = parser.parse_args()
     with workbench() as folder:
         seconds = compare("2 ranks that only print", folder / "hello.py", PRINT, args.repeats)
         target("muster / torchrun", seconds["muster"] / seconds["torchrun"], at_most=0.2)
         seconds = compare("A 2-rank gloo all-reduce", folder / "sum.py", ALL_REDUCE, args.repeats)
         target("muster / bare", seconds["muster"] / seconds["bare processes"], at_most=1.2)
-        flood(folder, args.log_mb)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 
 import optuna
-from _measure import report, target
+from _measure import report, target, workbench
 
 from muster.objects import Obj
 from muster.tuning.algorithms import create_search
@@ -165,6 +165,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--trials", type=int, default=100)
     options = parser.parse_args()
-    quality(range(options.seeds), options.trials)
-    early_stopping(range(options.seeds), options.trials)
-    cost()
+    with workbench():
+        quality(range(options.seeds), options.trials)
+        early_stopping(range(options.seeds), options.trials)
+        cost()

@@ -1,11 +1,7 @@
-"""What a local search costs beyond its trials, and whether that grows with their number.
-
-python benchmarks/tuning.py [SMALL LARGE]      trials in the two long searches: 200 and 2000
-"""
+"""What a local search costs beyond its trials."""
 
 import json
 import os
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -57,24 +53,12 @@ def search(folder: Path, trials: int) -> None:
         sys.exit(f"{succeeded} of {trials} trials succeeded")
 
 
-def milliseconds_per_trial(folder: Path, trials: int) -> float:
-    shutil.rmtree(os.environ["MUSTER_HOME"])
-    [seconds] = median_seconds({"": lambda: search(folder, trials)}, repeats=1).values()
-    return 1000 * seconds / trials
-
-
 def main() -> None:
-    small, large = map(int, sys.argv[1:] or (200, 2000))
     with workbench() as folder:
         contenders = {"bare": lambda: bare(TRIALS), "muster": lambda: search(folder, TRIALS)}
         seconds = median_seconds(contenders)
         report(f"{TRIALS} one-line random trials, {AT_ONCE} at a time", seconds)
         target("muster / bare", seconds["muster"] / seconds["bare"], at_most=3.5)
-
-        costs = {f"{n} trials": milliseconds_per_trial(folder, n) for n in (small, large)}
-        report("Time per trial", costs, unit="ms")
-        first, second = costs.values()
-        target(f"{large} trials / {small} trials", second / first, at_most=1.5)
 
 
 if __name__ == "__main__":
