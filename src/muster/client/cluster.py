@@ -6,14 +6,17 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Self
 
+from muster.backends.archive import Archive
 from muster.backends.home import Home
 from muster.backends.kubernetes.backend import KubernetesBackend
+from muster.client import leftovers
 from muster.client.kinds import view
 from muster.client.submission import Submission
-from muster.client.target import Note, Target, Where
+from muster.client.target import Note, Target, Tidier, Where
 from muster.diagnosis.findings import Finding
 from muster.errors import Unavailable
 from muster.frameworks import labels
@@ -35,6 +38,7 @@ class ClusterTarget(Target):
     def __init__(self, backend: KubernetesBackend, namespace: str | None) -> None:
         self.backend = backend
         self.scope = self.namespace = namespace or backend.namespace
+        self._identity = f"{backend.context} {backend.server}"  # tunnels can share an address
         try:
             self.home = Home.open()
         except Unavailable:
@@ -45,6 +49,17 @@ class ClusterTarget(Target):
     async def open(cls, where: Where) -> AsyncIterator[Self]:
         async with KubernetesBackend.connect(where.kubeconfig, where.context) as backend:
             yield cls(backend, where.namespace)
+
+    def archive(self, run: Run) -> Archive | None:
+        if archive := super().archive(run):
+            leftovers.note_origin(archive, self._identity, run)
+        return archive
+
+    def tidier(self, namespace: str | None) -> Tidier:
+        if not (home := self.home):
+            return super().tidier(namespace)
+        notes = leftovers.noted(home)
+        return partial(leftovers.remove_orphans, home, notes, self._identity, namespace)
 
     async def review(self, submission: Submission) -> list[Finding]:
         job, wishes, problems = submission.sample, submission.wishes, []

@@ -25,9 +25,13 @@ async def list_runs(
     target: Target, namespace: str | None, labels: Labels | None = None
 ) -> list[Run]:
     """Oldest first. Kinds that the cluster lacks, or hides from this user, are left out."""
+    tidy = None if labels else target.tidier(namespace)
     found = await _across(
         RUN_KINDS, lambda kind: target.backend.find(kind, namespace, labels=labels)
     )
+    if tidy:
+        unread = {kind.resource.kind for kind in found.refusals}
+        tidy({kind.resource.kind for kind in RUN_KINDS} - unread, found.runs)
     if not found.runs:
         _raise_if_blind(RUN_KINDS, found)
     runs = [run for run in found.runs if not is_trial_job(run)]

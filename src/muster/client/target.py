@@ -1,7 +1,7 @@
 """Where runs go: this machine or a cluster. The few things that differ between them are here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import ClassVar, NamedTuple
 
@@ -14,6 +14,7 @@ from muster.frameworks.run import Run
 from muster.objects import Obj
 
 Note = Callable[[str], None]
+Tidier = Callable[[Collection[str], Sequence[Run]], None]
 
 
 class Where(NamedTuple):
@@ -35,6 +36,10 @@ class Target(ABC):
 
     def archive(self, run: Run) -> Archive | None:
         return Archive(self.home, run.uid) if self.home else None
+
+    def tidier(self, namespace: str | None) -> Tidier:
+        """Made before the runs are listed. Given them, it drops what is kept here of any other."""
+        return lambda kinds, runs: None
 
     @abstractmethod
     async def review(self, submission: Submission) -> list[Finding]:

@@ -17,8 +17,9 @@ from muster.resources import Resource
 
 
 class KubernetesBackend(Backend):
-    def __init__(self, api: Api, namespace: str) -> None:
+    def __init__(self, api: Api, namespace: str, context: str | None = None) -> None:
         self.server = api.server
+        self.context = context
         self.namespace = namespace
         self._api = api
 
@@ -40,7 +41,7 @@ class KubernetesBackend(Backend):
         """
         credentials = await Credentials.load(kubeconfig, context)
         async with Api.open(credentials, patience=patience, silence=silence) as api:
-            yield cls(api, credentials.access.namespace)
+            yield cls(api, credentials.access.namespace, credentials.access.context)
 
     async def create(self, obj: Obj, *, dry_run: bool = False) -> Obj:
         return tidy(await writing.create(self._api, obj, dry_run=dry_run), Resource.of(obj))
