@@ -135,6 +135,13 @@ def test_a_job_restarts_after_a_guardian_and_the_nursery_are_killed(local):
     assert "worker-0 was killed by SIGKILL" in running.finish().stderr
 
 
+def test_none_outlives_a_killed_guardian(either_way):
+    running = start_brood(either_way, **claim_at("/muster-test-data"))
+    os.kill(guardian_of(running), signal.SIGKILL)
+    assert "killed by SIGKILL" in running.finish(code=1).stderr
+    assert all_are_gone(either_way)
+
+
 def test_a_suspended_job_outlives_its_supervisor(local):
     running = start_brood(local)
     local("suspend", "j")

@@ -77,7 +77,9 @@ async def start(
                 await creating
     finally:
         # The workspace of a run that was to replace another may hold that one's checkpoints.
-        for each in () if manner.resumable or manner.replace else unborn:
+        replaces = any(in_the_way)
+        is_worth_keeping = replaces or (manner.resumable and not target.is_local)
+        for each in () if is_worth_keeping else unborn:
             await deleting.release(target, each.run, each.options.mounts, observer)
 
 
