@@ -1,5 +1,6 @@
 """Defaults for options, from `[tool.muster]` in the nearest `pyproject.toml`."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import click
 
 from muster.errors import InvalidInput
 from muster.manifest.spelling import near_miss
+from muster.objects import dig
 
 # A project that was merely cloned may neither lose data, nor name a program to run.
 _NEVER_FROM_A_FILE = ("force", "kubeconfig")
@@ -55,8 +57,8 @@ def _table(path: Path, text: str) -> dict[str, Any]:
     import tomllib
 
     try:
-        table = tomllib.loads(text).get("tool", {}).get("muster", {})
-    except tomllib.TOMLDecodeError as error:
+        table = dig(tomllib.loads(text), "tool", "muster", default={})
+    except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{path}: it is not valid TOML: {error}") from None
     if not isinstance(table, dict):
         raise InvalidInput(f"{path}: tool.muster: it must be a table\n  fix: write [tool.muster]")
@@ -91,10 +93,10 @@ def _value(option: click.Option, value: Any, ctx: click.Context, place: str, fol
         raise InvalidInput(f"{place}: it takes one value")
     words = [_text(each) for each in (value if isinstance(value, list) else [value])]
     if option.name == "code":
-        words = [str(folder / Path(word).expanduser()) for word in words]
+        words = [_within(folder, word) for word in words]
     elif option.name in ("mounts", "inputs", "outputs"):
         words = [
-            f"{key}{equals}{path if '://' in path else folder / Path(path).expanduser()}"
+            f"{key}{equals}{path if '://' in path else _within(folder, path)}"
             for key, equals, path in (word.partition("=") for word in words)
         ]
     typed = words if option.multiple else words[0]
@@ -103,6 +105,10 @@ def _value(option: click.Option, value: Any, ctx: click.Context, place: str, fol
     except click.BadParameter as error:
         raise InvalidInput(f"{place}: {error.message}") from None
     return typed
+
+
+def _within(folder: Path, path: str) -> str:
+    return str(folder / os.path.expanduser(path))  # noqa: PTH111  (pathlib raises for `~nobody`)
 
 
 def _text(value: object) -> str:

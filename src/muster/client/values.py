@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from pathlib import Path
 
 from muster.manifest.quantities import parse_quantity
 from muster.objects import Obj
@@ -40,10 +39,10 @@ def mount(text: str) -> tuple[str, str]:
     claim, equals, folder = text.partition("=")
     if not (claim and equals and folder):
         raise ValueError(f"{text!r} has no claim and folder: write it like CLAIM=DIR")
-    path = Path(folder).expanduser()
-    if not path.is_dir():
+    # Not pathlib, which raises for an unknown `~user` or a name that is too long.
+    if not os.path.isdir(path := os.path.expanduser(folder)):  # noqa: PTH111, PTH112
         raise ValueError(f"{folder} is not a folder")
-    return claim, str(path.resolve())
+    return claim, os.path.realpath(path)
 
 
 def source(text: str) -> tuple[str, str]:
@@ -76,7 +75,7 @@ def words(text: str) -> list[str]:
 def pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
-    except re.error as error:
+    except (re.error, ValueError, OverflowError, RecursionError) as error:
         raise ValueError(f"{text!r} is not a regular expression: {error}") from None
 
 

@@ -12,6 +12,7 @@ from muster.frameworks import labels
 from muster.frameworks.job import Job
 from muster.jobs.members import describe_exit
 from muster.objects import annotations_of
+from muster.times import parse_time
 
 _VERSION = 1
 _FAILURES_KEPT = 5
@@ -78,11 +79,29 @@ class History:
             fields = json.loads(text)
             if fields.pop("version") == _VERSION:
                 failures = [Failure(**entry) for entry in fields.pop("failures")]
-                return cls(**fields, failures=failures)
-        except (ValueError, KeyError, TypeError, AttributeError):
+                if (history := cls(**fields, failures=failures))._is_sound():
+                    return history
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             pass
         raise InvalidInput(
             f"{job}: the annotation {labels.HISTORY} was edited, or written by a newer muster"
+        )
+
+    def _is_sound(self) -> bool:
+        """May also raise, as each value is put to the use that it is kept for."""
+        counts = [self.gang, self.retries, *self.replicas.values(), *self.streak]
+        words, times = [*self.done, self.yielded_to or ""], [*filter(None, [self.hold_until])]
+        for each in self.failures:
+            code = 0 if each.exit_code is None else each.exit_code
+            counts += [each.attempt, abs(code), abs(round(each.seconds))]
+            words += [each.replica, each.role, each.reason, each.container, each.error, each.log]
+            times.append(each.at)
+        return (
+            isinstance(self.done, list)
+            and isinstance(self.streak, list)
+            and all(type(count) is int and 0 <= count < 2**63 for count in counts)
+            and all(isinstance(word, str) for word in words)
+            and all(parse_time(time).tzinfo for time in times)
         )
 
     def encode(self) -> str:

@@ -48,7 +48,9 @@ class Shipment(NamedTuple):
                 shipment = cls(**fields)
                 # They become paths, some of which are deleted.
                 names = (shipment.workspace, shipment.run, *shipment.outputs)
-                if all(name and Path(name).name == name != ".." for name in names):
+                optional = filter(None, (shipment.claim, shipment.store, shipment.helper_image))
+                words = (*optional, *shipment.sent)
+                if all(map(_is_file_name, names)) and all(isinstance(w, str) for w in words):
                     return shipment
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
@@ -72,6 +74,10 @@ class Shipment(NamedTuple):
 
     def output(self, name: str) -> str:
         return f"runs/{self.run}/outputs/{name}"
+
+
+def _is_file_name(name: str) -> bool:
+    return bool(name) and Path(name).name == name != ".." and "\0" not in name
 
 
 def has_outputs(run: Run) -> bool:

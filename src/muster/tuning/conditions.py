@@ -64,13 +64,21 @@ def parse(condition: str) -> tuple[_Step, ...]:
         elif key := found["key"]:
             steps.append(partial(_member, key.replace("\\.", ".")))
         else:
-            steps.append(partial(_select, found, json.loads(found["value"])))
+            steps.append(partial(_select, found, _literal(found["value"])))
         rest = rest[found.end() :]
     return tuple(steps)
 
 
+def _literal(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise ValueError(f"cannot read the value {text} in the condition") from None
+
+
 def _member(key: str, value: Any) -> Any:
-    return dig(value, int(key) if isinstance(value, list) and key.isdecimal() else key)
+    is_position = isinstance(value, list) and re.fullmatch("[0-9]{1,9}", key)
+    return dig(value, int(key) if is_position else key)
 
 
 def _select(query: re.Match[str], wanted: Any, items: Any) -> Any:

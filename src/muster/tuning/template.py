@@ -23,6 +23,8 @@ from muster.tuning.experiment import Experiment
 from muster.tuning.shell import PLACEHOLDER
 
 _SELF_REFERENCE = re.compile(r"\$\{trialSpec\.(\w+)(?:\[(.+)\])?\}")
+_TOKEN = re.compile(rf"{PLACEHOLDER.pattern}|\$(?:\$(?!\{{trialParameters\.)|\([^)]*\))?")
+"""A placeholder, or what Kubernetes makes of a `$`."""
 _INHERITED = (
     job_labels.LOCAL_RUN,
     job_labels.SUBMITTED_FROM,
@@ -206,7 +208,20 @@ def _substitute(
         if found[1] not in values:
             return found[0]
         plain = values[found[1]]
-        quoted = shell.quote_at(text[: found.start()], plain) if script else plain
-        return literal(quoted) if expanded else quoted
+        return shell.quote_at(text[: found.start()], plain) if script else plain
 
+    def escaped(token: re.Match[str]) -> str:
+        """Kubernetes reads no `$$` inside `$(...)`, so one that holds a value is escaped whole."""
+        written, (position, end) = token[0], token.span()
+        if written == "$$" or (written.startswith("$(") and not PLACEHOLDER.search(written)):
+            return written
+        meant = ""
+        for found in PLACEHOLDER.finditer(text, position, end):
+            meant, position = meant + text[position : found.start()] + value(found), found.end()
+        meant += text[position:end]
+        return literal(meant) + "$" * meant.endswith("$")  # whatever comes next
+
+    used = "".join(values.get(name, "") for name in PLACEHOLDER.findall(text))
+    if expanded and not {*used}.isdisjoint("$()"):
+        return _TOKEN.sub(escaped, text)
     return PLACEHOLDER.sub(value, text)

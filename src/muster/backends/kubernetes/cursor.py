@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from muster.times import parse_time
 
-_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
+_STAMP = re.compile(rb"([12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
 _LONGEST_STAMP = len("2006-01-02T15:04:05.999999999+07:00 ")
 
 # A line may be stamped a little earlier than the one before it.
@@ -64,9 +64,9 @@ class Cursor:
             newline = data.find(b"\n", start)
             end = len(data) if newline < 0 else newline + 1
             if self._at is _At.LINE_START:
-                if stamp := _STAMP.match(data, start):
-                    self._begin_line(_read_stamp(stamp))
-                    start = stamp.end()
+                if (found := _STAMP.match(data, start)) and (stamp := _read_stamp(found)):
+                    self._begin_line(stamp)
+                    start = found.end()
                 elif newline < 0 and end - start < _LONGEST_STAMP:
                     self._half_stamp = data[start:]
                     break
@@ -94,9 +94,13 @@ class Cursor:
         return unseen
 
 
-def _read_stamp(match: re.Match[bytes]) -> Stamp:
+def _read_stamp(match: re.Match[bytes]) -> Stamp | None:
+    """The rest of a long line may start with something that only looks like one."""
     second, fraction, zone = match.groups(b"")
-    return Stamp(_read_second(second + zone), int(fraction.ljust(9, b"0")))
+    try:
+        return Stamp(_read_second(second + zone), int(fraction.ljust(9, b"0")))
+    except ValueError:
+        return None
 
 
 @lru_cache(maxsize=64)

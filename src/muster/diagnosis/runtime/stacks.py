@@ -30,7 +30,7 @@ exit 0
 """A shell script. A container's processes descend from the parent of any command run in it, and
 going breadth first reaches the ranks before their many data loaders."""
 
-_HEADING = re.compile(r"^== (\d+) ?(\d*).*\n", re.MULTILINE)
+_HEADING = re.compile(r"^== (\d{1,9}) ?(\d*).*\n", re.MULTILINE)
 _NOT_A_RANK = re.compile(
     r"distributed/(?:launcher|run\.py|launch\.py)|data/_utils/worker|resource_tracker|"
     r"compile_worker|horovod/runner|deepspeed/launcher|accelerate/commands|multiprocessing/pool"
@@ -108,7 +108,7 @@ def _main_thread(dump: str, pid: int) -> tuple[Frame, ...]:
         return tuple(
             Frame(
                 frame["name"],
-                frame["short_filename"] or frame["filename"],
+                str(frame["short_filename"] or frame["filename"]),
                 frame["line"],
                 own=not _LIBRARY.search(frame["filename"]),
             )

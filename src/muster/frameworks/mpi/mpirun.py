@@ -16,6 +16,7 @@ _VALUES_TAKEN = {
     **dict.fromkeys((*_COUNTS, *_OWN_HOSTS, "min-np", "max-np", "npernode", "N"), 1),
     **dict.fromkeys(_HARMLESS_FLAGS, 0),
 }
+_NUMBER = re.compile("[0-9]{1,9}")
 _BETWEEN_WORDS = "\0"
 
 _Token = re.Match[str]
@@ -45,7 +46,7 @@ def keeps_to_slots(words: Sequence[str]) -> bool:
 
 def _find_count(line: str) -> _Token | None:
     counts = (value for name, values in _options(line) if name in _COUNTS for value in values)
-    return next((count for count in counts if count[0].isdecimal()), None)
+    return next((count for count in counts if _NUMBER.fullmatch(count[0])), None)
 
 
 def _options(line: str) -> Iterator[tuple[str, list[_Token]]]:

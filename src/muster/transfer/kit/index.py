@@ -55,6 +55,16 @@ class Index(NamedTuple):
     @classmethod
     def decode(cls, fields: dict[str, Any]) -> Index:
         """It may come from a pod or a bucket, so nothing in it is trusted."""
+        try:
+            index = cls._read(fields)
+            if index._keeps_to_its_files():
+                return index
+        except (LookupError, TypeError, ValueError, AttributeError):
+            pass
+        raise TransferError("the description of the data is damaged")
+
+    @classmethod
+    def _read(cls, fields: dict[str, Any]) -> Index:
         if fields["version"] != _VERSION:
             raise TransferError("the data was described by a newer muster")
         files = [File(*each) for each in fields["files"]]
@@ -63,6 +73,13 @@ class Index(NamedTuple):
                 raise TransferError(f"the path {path!r} would lead out of its folder")
         pieces = [Piece(name, [Slice(*s) for s in slices]) for name, slices in fields["pieces"]]
         return cls(files, fields["folders"], pieces)
+
+    def _keeps_to_its_files(self) -> bool:
+        slices = [each for piece in self.pieces for each in piece.slices]
+        numbers = [*(file.size for file in self.files), *(n for each in slices for n in each)]
+        return all(type(number) is int and number >= 0 for number in numbers) and all(
+            offset + length <= self.files[file].size for file, offset, length in slices
+        )
 
     def encode(self) -> dict[str, Any]:
         return {"version": _VERSION, **self._asdict()}
