@@ -1,0 +1,221 @@
+"""The planner and the applier, fed stale, repeated and missing news, and cut off at any write."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from types import SimpleNamespace
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from muster.control.applier import Applier
+from muster.control.throttle import Throttle
+from muster.errors import MusterError
+from muster.frameworks.registry import view
+from muster.frameworks.site import ClusterSite
+from muster.jobs import planner
+from muster.jobs.history import History
+from muster.jobs.members import Member, Phase, members_of
+from muster.jobs.plan import Observed, Settings
+from muster.jobs.status import Status
+from muster.objects import is_deleting, merge_patch
+from muster.times import timestamp
+from tests.support.manifests import pytorch_job, tf_job
+from tests.support.unreliable import Server, Watch
+from tests.support.world import START
+
+SHAPES = {
+    "gang": lambda **fields: pytorch_job(workers=2, **fields),
+    "peers": lambda **fields: pytorch_job(master=False, workers=2, **fields),
+    "singly": lambda **fields: tf_job({"Chief": 1, "PS": 1}, **fields),
+}
+ANY = st.integers(0, 2)
+
+
+class Cluster(Server):
+    """It also remembers what truly happened, which the job's status is judged against."""
+
+    def __init__(self):
+        super().__init__()
+        self.now = START
+        self.crashes, self.successes = 0, set()
+
+    @property
+    def job(self):
+        return view(next(iter(self.objects.values())))
+
+    @property
+    def members(self):
+        return members_of(self.job, self.all("Pod"))
+
+    def on_create(self, obj):
+        if obj["kind"] == "Pod":
+            job, new = self.job, Member(self.job, obj)
+            assert not Status(job).finished, "a pod was made for a job that had ended"
+            assert new.attempt == History.of(job).attempt_of(new.name), "its attempt is not stored"
+            old = [m.name for m in self.members if m.attempt < History.of(job).gang]
+            assert not old, f"{new.name} would meet {old} of the attempt before"
+        return self.put(merge_patch(obj, {"metadata": {"creationTimestamp": timestamp(self.now)}}))
+
+    def on_delete(self, obj, *, force):
+        if force or obj["kind"] != "Pod" or not Member(self.job, obj).alive:
+            self.remove(obj)
+        elif not is_deleting(obj):
+            due = timestamp(self.now + timedelta(seconds=30))
+            marks = {"deletionTimestamp": due, "deletionGracePeriodSeconds": 30}
+            self.put(merge_patch(obj, {"metadata": marks}))
+
+    def start(self, member):
+        self._report(member, "Running", {"running": {"startedAt": timestamp(self.now)}})
+
+    def end(self, member, code):
+        if not (member.deleting or member.stopped):
+            self.crashes += code != 0
+            self.successes |= set() if code else {member.replica}
+        ended = {"exitCode": code, "finishedAt": timestamp(self.now)}
+        self._report(member, "Failed" if code else "Succeeded", {"terminated": ended})
+
+    def _report(self, member, phase, state):
+        containers = [{"name": member.container, "state": state}]
+        pod = merge_patch(member.pod, {"spec": {"nodeName": "node"}})
+        self.put({**pod, "status": {"phase": phase, "containerStatuses": containers}})
+
+
+class JobMachine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.cluster, self.ending = Cluster(), None
+        self.loop = asyncio.new_event_loop()
+        self.is_sound = False
+
+    @initialize(
+        shape=st.sampled_from(list(SHAPES)),
+        restart=st.sampled_from(["OnFailure", "Never"]),
+        limit=st.integers(0, 2),
+        cleaning=st.sampled_from([{}, {"cleanPodPolicy": "All"}]),
+    )
+    def submit(self, shape, restart, limit, cleaning):
+        manifest = SHAPES[shape](restart=restart, policy={"backoffLimit": limit, **cleaning})
+        self.cluster.put(merge_patch(manifest, {"metadata": {"namespace": "n"}}))
+        self.budget = limit if restart == "OnFailure" else 0
+        self.restart_controller()
+
+    # The controller
+
+    @rule()
+    def restart_controller(self):
+        kinds = (self.cluster.job.kind, "Pod", "Service")
+        self.watches = {kind: Watch(self.cluster, kind) for kind in kinds}
+        for watch in self.watches.values():
+            watch.relist()
+
+    @rule(writes=st.none() | st.integers(0, 4), lands=st.booleans())
+    def step(self, writes=None, lands=False):
+        [obj], pods, services = (list(watch.cache) for watch in self.watches.values())
+        job, cluster = view(obj), self.cluster
+        seen = Observed(job=job, members=members_of(job, pods), others=services)
+        plan = planner.plan(seen, Settings(site=ClusterSite()), cluster.now)
+        recorder = SimpleNamespace(record=lambda *_: None)
+        applier = Applier(cluster, self, Throttle(lull_seconds=0), recorder)
+        cluster.writes_left, cluster.last_write_lands = writes, lands
+        with suppress(MusterError):
+            self.loop.run_until_complete(applier.apply(job, plan, on_stored=lambda _: None))
+
+    def record(self, obj):
+        self.watches[obj["kind"]].cache.record(obj)
+
+    def record_deletion(self, obj, *, force):
+        self.watches[obj["kind"]].cache.record_deletion(obj, force=force)
+
+    @rule(which=ANY, how=st.sampled_from(["catch_up", "repeat"]), events=st.integers(1, 4))
+    def hear(self, which, how, events):
+        getattr([*self.watches.values()][which], how)(events)
+
+    @rule(which=ANY)
+    def miss_events(self, which):
+        [*self.watches.values()][which].relist()
+
+    @rule(writes=st.integers(0, 3), lands=st.booleans())
+    def react_and_be_cut_off(self, writes, lands):
+        self._catch_up()
+        self.step(writes, lands)
+
+    # The rest of the cluster, and the user
+
+    @rule()
+    def go_well(self):
+        self._catch_up()
+        self.step()
+        for member in self.cluster.members:
+            if member.deleting:
+                self.cluster.remove(member.pod)
+            elif member.phase is Phase.PENDING:
+                self.cluster.start(member)
+        self._catch_up()
+        self.step()
+
+    @rule(which=ANY, code=st.sampled_from([1, 0]))
+    def a_rank_exits(self, which, code):
+        if running := [each for each in self.cluster.members if each.phase is Phase.RUNNING]:
+            self.cluster.end(running[which % len(running)], code)
+
+    @rule(which=ANY, force=st.booleans())
+    def a_pod_is_deleted(self, which, force):
+        if members := self.cluster.members:
+            self.cluster.on_delete(members[which % len(members)].pod, force=force)
+
+    @rule(suspend=st.booleans())
+    def the_user_sets(self, suspend):
+        patch = {"spec": {"runPolicy": {"suspend": suspend}}}
+        self.cluster.put(merge_patch(self.cluster.job.obj, patch))
+
+    @rule(seconds=st.sampled_from([1, 200]))
+    def time_passes(self, seconds):
+        self.cluster.now += timedelta(seconds=seconds)
+
+    @invariant()
+    def the_status_is_earned_and_an_ending_is_final(self):
+        self.is_sound = False
+        cluster, job = self.cluster, self.cluster.job
+        status = Status(job)
+        assert self.ending in (None, status.state)
+        self.ending = status.state if status.finished else None
+        assert History.of(job).retries <= min(cluster.crashes, self.budget)
+        assert self.ending != "Failed" or cluster.crashes > self.budget
+        assert self.ending != "Succeeded" or job.succeeded(cluster.successes)
+        self.is_sound = True
+
+    def teardown(self):
+        try:
+            if self.is_sound:
+                self._comes_to_an_end_once_the_faults_stop()
+        finally:
+            self.loop.close()
+
+    def _comes_to_an_end_once_the_faults_stop(self):
+        cluster = self.cluster
+        self.the_user_sets(suspend=False)
+        for _ in range(12):
+            written = len(cluster.journal)
+            self.go_well()
+            for member in cluster.members:
+                works = member.replica.role != "PS"
+                if member.phase is Phase.RUNNING and (works or member.stopped):
+                    cluster.end(member, 0)
+            self.the_status_is_earned_and_an_ending_is_final()
+            if self.ending and written == len(cluster.journal):
+                break
+            self.time_passes(200)
+        else:
+            raise AssertionError(f"it never comes to rest: {Status(cluster.job).current}")
+        assert not [member.name for member in cluster.members if member.alive]
+        assert not (cluster.job.policy.clean_pods == "All" and cluster.members)
+
+    def _catch_up(self):
+        for watch in self.watches.values():
+            watch.catch_up()
+
+
+TestJobMachine = JobMachine.TestCase
+TestJobMachine.settings = settings(stateful_step_count=30)
