@@ -52,7 +52,7 @@ class Operator:
 
 
 @contextmanager
-def running_operator(cluster, *arguments, kubeconfig=None, ready=True):
+def running_operator(cluster, *arguments, kubeconfig=None, ready=True, quiet=False):
     """A `muster operator` process. pytest shows its log if the test fails."""
     port = _free_port()
     log_file = cluster.scratch / f"operator-{port}.log"
@@ -72,7 +72,7 @@ def running_operator(cluster, *arguments, kubeconfig=None, ready=True):
             process.wait(30)
         finally:
             process.kill()
-            print(operator.log(), file=sys.stderr)
+            print(f"its log: {log_file}" if quiet else operator.log(), file=sys.stderr)
 
 
 def _free_port():

@@ -38,6 +38,10 @@ class Relay:
             server.close()
             relay.cut()
 
+    @property
+    def links(self):
+        return set(self._links)
+
     def cut(self):
         for link in self._links:
             link.cut()
@@ -48,7 +52,11 @@ class Relay:
             link.silent = True
 
     async def _serve(self, from_client, to_client):
-        from_server, to_server = await asyncio.open_connection(*self._target)
+        try:
+            from_server, to_server = await asyncio.open_connection(*self._target)
+        except OSError:  # the server is down
+            to_client.transport.abort()
+            return
         link = _Link(to_client, to_server)
         self._links.add(link)
         with suppress(asyncio.CancelledError):

@@ -18,9 +18,9 @@ from tests.support.manifests import pytorch_job
 UNTIL_TOLD = "trap 'exit 143' TERM; until [ -e /dev/shm/done ]; do sleep 0.3; done"
 
 
-async def eventually(condition, what):
+async def eventually(condition, what, *, timeout=150):
     """`wait_until`, for a condition that has to be awaited."""
-    deadline = time.monotonic() + 150
+    deadline = time.monotonic() + timeout
     while not (value := await condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         await asyncio.sleep(0.15)

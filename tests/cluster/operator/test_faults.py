@@ -1,9 +1,7 @@
-import json
 import signal
 
 import pytest
 
-from muster.objects import name_of
 from muster.resources import LEASE, POD
 from tests.support.operator import running_operator
 from tests.support.team import conditions, eventually, holder
@@ -19,12 +17,6 @@ def each_once(name, attempts):
 
 def leads(operator):
     return "muster_operator_leader 1.0" in operator.fetch("/metrics")
-
-
-def evict(cluster, pod):
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
-    path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{name_of(pod)}/eviction"
-    cluster.kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
 
 
 async def test_an_operator_killed_after_every_write_loses_and_doubles_nothing(
@@ -61,7 +53,7 @@ async def test_a_pod_that_is_taken_away_restarts_the_gang_and_spends_no_retry(
     async with team.ledger() as made:
         await team.submit("j", restart="Never", policy={"backoffLimit": 0})
         _, worker = await team.runs("j")
-        evict(cluster, worker.pod)
+        cluster.evict(worker.pod)
         master, _ = await team.runs("j", attempt=1)
         await team.backend.delete(master.pod, force=True)
         await team.runs("j", attempt=2)
@@ -125,7 +117,7 @@ async def test_a_lost_nodes_pods_are_forced_out_and_the_gang_moves(cluster, team
         try:
             with cluster.frozen_node(lost):
                 # What Kubernetes does by itself once the node has been silent for six minutes.
-                evict(cluster, worker.pod)
+                cluster.evict(worker.pod)
                 members = await team.runs("j", attempt=1)
                 cluster.kubectl("uncordon", lost)
         finally:

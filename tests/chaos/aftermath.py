@@ -1,0 +1,38 @@
+"""Judging a local MUSTER_HOME once its runs have ended."""
+
+import time
+from contextlib import closing, suppress
+
+from muster.backends.home import Home
+from muster.backends.local.query import Query
+from muster.backends.local.store import Store
+from muster.objects import name_of
+from muster.tuning.trial import Trial
+from tests.chaos import invariants
+from tests.chaos.invariants import Sighting, ending_of
+from tests.support.ranks import run_names
+from tests.support.waiting import wait_until
+
+
+def stored_trials(home):
+    with closing(Store(Home(home))) as store:
+        return store.snapshot(Query(Trial.resource, None)).objects
+
+
+def sight_trials(home, sightings):
+    """Adds the trials that have ended since the last look, and returns how many there are."""
+    for trial in filter(ending_of, stored_trials(home)):
+        sightings.setdefault(name_of(trial), Sighting(time.time(), trial))
+    return len(sightings)
+
+
+def assert_nothing_is_left(muster, evidence):
+    def processes():
+        return list(invariants.no_processes(muster.home, evidence))
+
+    with suppress(AssertionError):  # a supervisor lets go of its lock just before it exits
+        wait_until(lambda: not processes(), timeout=30)
+    assert not [*processes(), *invariants.no_ports(evidence)]
+    for name in run_names(muster):
+        muster("delete", name)
+    assert not list(invariants.no_files(muster.home))

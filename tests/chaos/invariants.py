@@ -1,0 +1,129 @@
+"""What must hold whatever strikes. Each check yields a sentence for each violation."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+ENDINGS = ("Succeeded", "Failed", "MetricsUnavailable", "EarlyStopped", "Killed")
+
+
+class Outage(NamedTuple):
+    node: str
+    start: float
+    end: float
+
+
+class Sighting(NamedTuple):
+    """A run as it was when it was first seen to have ended."""
+
+    at: float
+    obj: dict
+
+
+def ending_of(obj):
+    conditions = obj.get("status", {}).get("conditions", ())
+    return next((c for c in conditions if c["type"] in ENDINGS and c["status"] == "True"), None)
+
+
+def right_end(case, obj, evidence):
+    ending, fate = ending_of(obj) or {"type": "unfinished", "message": ""}, case.fate
+    if ending["type"] != fate.state or fate.words not in ending["message"]:
+        yield f"{case.name} should be {fate.state} ({fate.words}), and is {ending}"
+    if fate.state == "Succeeded" and "0" not in _details(evidence.entries("exit", case.lead)):
+        yield f"{case.name} should succeed, and its lead never finished"
+    if fate.culprit == "fails":
+        earned = 1 + fate.run_policy.get("backoffLimit", 0)
+        if (failures := _details(evidence.entries("exit", case.name)).count("3")) < earned:
+            yield f"{case.name} was given up after {failures} of its {earned} failures"
+
+
+def never_twice(evidence, outages=()):
+    """A rank on a node that cannot be reached may run on beside its successor."""
+    for entry in evidence.entries("twice"):
+        nodes = {entry.node, entry.detail}
+        if not any(
+            len(nodes) == 2 and each.node in nodes and each.start <= entry.at <= each.end
+            for each in outages
+        ):
+            yield f"{entry.pod} started on {entry.node} while it still ran on {entry.detail}"
+
+
+def trials_kept(search, trials, sightings, evidence, outages=()):
+    """`sightings` has, by name, each trial that was ever seen to have ended."""
+    name, budget = search["metadata"]["name"], search["spec"]["maxTrialCount"]
+    stored = {trial["metadata"]["name"]: trial for trial in trials}
+    if (ending_of(search) or {}).get("type") != "Succeeded" or len(stored) != budget:
+        yield f"{name} has {len(stored)} of {budget} trials, and is {ending_of(search)}"
+    for entry in evidence.entries("start", name):
+        if not any(entry.pod.startswith(f"{trial}-") for trial in stored):
+            yield f"{entry.pod} ran, and {name} has no such trial"
+    for trial, obj in stored.items():
+        said = set(_details(evidence.entries("scored", trial)))
+        if ending_of(obj) is None or ending_of(obj)["type"] != "Succeeded" or said != {_loss(obj)}:
+            yield f"{trial} scored {said}, and is stored as {_loss(obj)}: {ending_of(obj)}"
+    for trial, first in sightings.items():
+        if trial.startswith(f"{name}-"):
+            yield from _stays_finished(trial, first, stored.get(trial), evidence, outages)
+    best = search.get("status", {}).get("currentOptimalTrial", {}).get("bestTrialName")
+    losses = [int(loss) for loss in map(_loss, trials) if loss.isdigit()]
+    if best not in stored or _loss(stored[best]) != str(min(losses, default="")):
+        yield f"{name} calls {best} the best of {losses}"
+
+
+def output_kept(name, folder, evidence):
+    saves = evidence.entries("saved", name)
+    if not saves:
+        yield f"{name} saved nothing"
+    for entry in saves:
+        path = folder / entry.uid
+        if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != entry.detail:
+            yield f"what {entry.pod} saved is missing from {folder}, or damaged"
+
+
+def no_files(home):
+    """Once every run is deleted, only the empty store is left."""
+    for path in home.rglob("*"):
+        top, *below = path.relative_to(home).parts
+        if below and top != "cache":
+            yield f"{path} is left"
+
+
+def no_processes(home, evidence):
+    """Neither a rank's nor muster's own, which all have its folder in their environment."""
+    for rank in evidence.living():
+        yield f"a process of {rank} is left"
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"MUSTER_HOME={home}".encode() in (process / "environ").read_bytes().split(b"\0"):
+                yield f"{(process / 'cmdline').read_bytes()} is left"
+
+
+def no_ports(evidence):
+    """A local run reserves a port by its UDP twin."""
+    sockets = Path("/proc/net/udp").read_text().splitlines()[1:]
+    bound = {int(line.split()[1].rpartition(":")[2], 16) for line in sockets}
+    for port in sorted(bound & set(map(int, _details(evidence.entries("port"))))):
+        yield f"port {port} is still reserved"
+
+
+def _stays_finished(name, first, stored, evidence, outages):
+    if stored is None or stored["metadata"]["uid"] != first.obj["metadata"]["uid"]:
+        yield f"{name} had finished, and is gone"
+    elif (ending_of(stored), _loss(stored)) != (ending_of(first.obj), _loss(first.obj)):
+        yield f"{name} had finished, and has changed since"
+    for entry in evidence.entries("start", name):
+        # A kubelet that comes back may start a pod before it hears of its deletion.
+        if entry.at > first.at and not any(
+            each.node == entry.node and each.start <= entry.at <= each.end for each in outages
+        ):
+            yield f"{name} had finished, and ran again"
+
+
+def _loss(trial):
+    metrics = trial.get("status", {}).get("observation", {}).get("metrics", [{}])
+    return metrics[0].get("latest", "")
+
+
+def _details(entries):
+    return [entry.detail for entry in entries]
