@@ -5,7 +5,7 @@ inputs:
   - {name: train_dataset_dir, type: String, description: The training data}
   - {name: validation_dataset_dir, type: String, description: The validation data}
   - {name: train_specification, type: String, description: A component that trains}
-  - {name: train_parameters, type: Dict, description: A value for each of its inputs and outputs}
+  - {name: train_parameters, type: JsonObject, description: A value for each of its inputs and outputs}
   - {name: train_mount, type: String, default: /train, description: Where the job's volume is}
   - {name: model_name, type: String, default: my-model, description: Goes into the job's name}
   - {name: base_image, type: String, default: "", description: Replaces the specification's image}
@@ -17,7 +17,7 @@ inputs:
   - {name: memory, type: String, default: "", description: Memory for each worker}
   - {name: tensorboard_s3_address, type: String, default: "", description: Where to write summaries}
   - {name: cluster_configuration_secret, type: String, default: "", description: Names a cluster or store}
-  - {name: distribution_specification, type: Dict, optional: true, description: The job's type and size}
+  - {name: distribution_specification, type: JsonObject, optional: true, description: The job's type and size}
   - {name: timeout, type: String, default: 7d, description: When to give up}
 outputs:
   - {name: model_dir, type: String, description: The trained model}

@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from muster.resources import CLAIM
 from tests.support.steps import (
     configuration,
     grant_step,
@@ -71,3 +74,44 @@ def test_a_step_that_holds_the_gpu_is_told_first_and_its_timeout_leaves_nothing_
     assert log.startswith("note: this step's own pod holds 1 GPU")
     assert "the timeout of 6s passed" in log
     wait_until(lambda: leftovers(cluster, namespace) == ["pod/step"])
+
+
+@pytest.mark.slow
+def test_a_step_that_can_see_the_nodes_refuses_to_wait_for_its_own_gpu(
+    k8s, cluster, namespace, nodes, offering, request
+):
+    grant_step(cluster, namespace)
+    rights = ("--verb=get,list", "--resource=nodes,pods,configmaps")
+    cluster.kubectl("create", "clusterrole", namespace, *rights)
+    holder = (f"--clusterrole={namespace}", f"--serviceaccount={namespace}:step")
+    cluster.kubectl("create", "clusterrolebinding", namespace, *holder)
+    request.addfinalizer(
+        lambda: cluster.kubectl("delete", "clusterrole,clusterrolebinding", namespace)
+    )
+    with offering(f"{namespace}.example.com/gpu", {nodes[0]: 1}) as gpu:
+        resources = {"limits": {gpu: 1}}
+        spec = search(cluster.image, "echo score=$0", resources=resources)
+        main = {"command": ["muster", "step", "tune", "--experiment-spec", spec]}
+        flags = {"args": ["--experiment-timeout-minutes=1"], "resources": resources}
+        log = run_step_pod(cluster, namespace, main | flags, code=2)
+    assert f"held by pod {namespace}/step, which submitted this run" in log
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_job_joins_its_step_on_the_node_that_their_claim_is_tied_to(
+    k8s_without_operator, cluster, namespace, nodes, volumes, place
+):
+    grant_step(cluster, namespace)
+    spec = {"accessModes": ["ReadWriteOnce"], "storageClassName": volumes.storage_class}
+    spec["resources"] = {"requests": {"storage": "1Gi"}}
+    cluster.apply(CLAIM.new("mine", namespace, spec=spec))
+    flags = dict.fromkeys(("train_dataset_dir", "validation_dataset_dir"), "/train")
+    step = training(k8s_without_operator, 'echo "data at $0."; touch "$1"', **flags)
+    main = {"command": ["muster", *step], "volumeMounts": [{"name": "v", "mountPath": "/train"}]}
+    volume = {"name": "v", "persistentVolumeClaim": {"claimName": "mine"}}
+    log = run_step_pod(cluster, namespace, main, volumes=[volume], nodeName=nodes[place])
+    assert "data at /train." in log and "Copied input" not in log
+    events = cluster.get("events", namespace=namespace)
+    (scheduled,) = (each for each in events if each["reason"] == "Scheduled")
+    assert scheduled["message"].endswith(nodes[place])

@@ -73,6 +73,29 @@ def with_tensorflow(
         Path(model, "weight").write_text(str(float(weight)))
 
 
+def with_torch(
+    rows_path: InputPath(str), held_path: InputPath(str), model: OutputPath(str), max_steps: int = 0
+):
+    from pathlib import Path
+
+    import numpy as np
+    import torch
+    import torch.distributed as world
+
+    world.init_process_group("gloo")
+    rank, size = world.get_rank(), world.get_world_size()
+    x, y = torch.tensor(np.loadtxt(f"{rows_path}/rows.txt"))[rank::size].T
+    print(f"rank {rank} read {rows_path}", flush=True)
+    weight = 0
+    for _ in range(max_steps):
+        world.all_reduce(slope := ((weight * x - y) * x).mean())
+        weight -= 0.05 * float(slope) / size
+    if not rank:
+        Path(model).mkdir()
+        Path(model, "weight").write_text(str(weight))
+    world.destroy_process_group()
+
+
 function, path, inputs = sys.argv[1:]
 components = Path(__file__).parents[2] / "components"
 train_model = load_component_from_file(str(components / "train-model.yaml"))

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from muster.backends.kubernetes.access import POD_ACCOUNT
 from muster.cli.step import train_model, tune
 from muster.resources import NAMESPACE
 from tests.support.frameworks import environment_folder
@@ -20,6 +21,7 @@ from tests.support.steps import (
     grant_step,
     leftovers,
     run_step_pod,
+    search,
     training,
 )
 from tests.support.waiting import wait_until
@@ -28,6 +30,7 @@ TRAINERS = {
     "Job": ("alone", "mpi"),
     "MPI": ("with_mpi", "mpi"),
     "TF": ("with_tensorflow", "tensorflow"),
+    "PyTorch": ("with_torch", None),
 }
 KFP_1_PATHS = ("inputs", "outputs")
 
@@ -51,7 +54,7 @@ def with_kfp_2(muster, *arguments):
 def compiled_by_kfp_1(kind, **inputs):
     """Argo's template for each step, by name."""
     function, environment = TRAINERS[kind]
-    path = f"{environment_folder(environment)}/bin:/usr/bin:/bin"
+    path = f"{environment_folder(environment) if environment else sys.prefix}/bin:/usr/bin:/bin"
     inputs["distribution_specification"] = {"distribution_type": kind}
     script = [environment_folder("kfp-1") / "bin/python", Path(__file__).with_name("kfp_1.py")]
     workflow = json.loads(output_of(*script, function, path, json.dumps(inputs)))
@@ -78,6 +81,8 @@ def train_in_a_pod(cluster, namespace, folder, kind, *, claim=None, pod=None, **
         volumes.append({"name": "shared", "persistentVolumeClaim": {"claimName": claim}})
         mounts.append({"name": "shared", "mountPath": inputs["train_mount"]})
     container = {**step["container"], "image": cluster.image, "volumeMounts": mounts}
+    # The lab's image has no authorities, and obstore wants one even for plain HTTP.
+    container["env"] = [{"name": "SSL_CERT_FILE", "value": str(POD_ACCOUNT / "ca.crt")}]
     log = run_step_pod(cluster, namespace, container, volumes=volumes, **(pod or {}))
 
     assert float((folder / "outputs/model_dir/data/weight").read_text()) == pytest.approx(3, 1e-4)
@@ -127,7 +132,7 @@ def test_kfp_1_compiles_a_tune_step_that_the_command_understands():
     assert (given["delete_after_done"], given["experiment_name"]) == (False, None)
 
 
-@pytest.mark.parametrize("kind", [slow("Job"), "MPI", slow("TF")])
+@pytest.mark.parametrize("kind", [slow("Job"), "MPI", slow("TF"), slow("PyTorch")])
 def test_a_step_trains_on_the_claim_that_it_shares_with_its_job(
     cluster, namespace, operator, volumes, tmp_path, kind
 ):
@@ -175,6 +180,24 @@ def test_a_step_trains_through_a_store_where_only_a_host_and_a_token_lead(
     log = train_in_a_pod(cluster, elsewhere, tmp_path, kind, pod=homeless, **inputs)
     assert token not in log and minio.secret not in log and "API server" not in log
     minio.bucket = "new"
+    assert minio.keys() == []
+    wait_until(lambda: not leftovers(cluster, namespace), what="all that the step made to go")
+
+
+@pytest.mark.slow
+def test_a_search_runs_in_the_remote_namespace_with_its_data(
+    k8s, cluster, namespace, elsewhere, volumes, minio
+):
+    grant_step(cluster, namespace)
+    server = cluster.kubectl("config", "view", "-o", "jsonpath={.clusters[0].cluster.server}")
+    remote = {"remote_token": cluster.token_for(namespace, "step"), "remote_namespace": namespace}
+    remote |= {"remote_host": server, "remote_ca": authority_of(cluster)}
+    place = {"minio_bucket": minio.bucket, "storage_class": volumes.storage_class}
+    cluster.apply(configuration(elsewhere, **remote, **place, **store_keys(minio)))
+    (k8s.directory / "data").write_text("5")
+    spec = search(k8s.image, 'echo "score=$0$(cat "$MUSTER_INPUT_TRAIN_DATASET_DIR")"')
+    flags = ["--train-dataset-dir=data", "--cluster-configuration-secret=settings", "-n", elsewhere]
+    assert "with score=25" in k8s("step", "tune", "--experiment-spec", spec, *flags).stderr
     assert minio.keys() == []
     wait_until(lambda: not leftovers(cluster, namespace), what="all that the step made to go")
 

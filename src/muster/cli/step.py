@@ -186,7 +186,9 @@ def tune(where: Where, delete_after_done: bool, output_file: Path, **given: Any)
                 documents,
                 venue,
                 name=given["experiment_name"],
-                namespace=given["experiment_namespace"] or where.namespace,
+                namespace=given["experiment_namespace"]
+                or venue.configuration.remote_namespace
+                or where.namespace,
                 datasets={name: given[name] for name in DATASETS if given[name]},
             )
             return await see_through(venue.target, [submission], conduct, last_look)

@@ -37,7 +37,8 @@ class Configuration:
     @classmethod
     def read(cls, secret: Obj) -> Self:
         """No message repeats a value, which may be a key that was put in the wrong place."""
-        known, found = [_key(each.name) for each in fields(cls)], {}
+        known = [_key(each.name) for each in fields(cls)]
+        found: dict[str, str] = {}
         place = f"Secret {name_of(secret)}"
         for key, value in contents(secret).items():
             if key not in known:

@@ -63,7 +63,8 @@ class Distribution:
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
-        known, found = [each.name for each in fields(cls)], {}
+        known = [each.name for each in fields(cls)]
+        found: dict[str, Any] = {}
         for key, value in given.items():
             if key not in known:
                 close = near_miss(key, known)

@@ -46,7 +46,7 @@ async def submission_for(
 ) -> Submission:
     wishes = Wishes(
         name=name,
-        namespace=namespace or venue.configuration.remote_namespace,
+        namespace=namespace,
         transfers=await venue.carrying(Transfers(inputs=datasets)),
     )
     (submission,) = prepare(documents, wishes, venue.target.namespace)

@@ -88,6 +88,8 @@ class Venue:
         try:
             await Bucket(place).create_if_absent()
         except Unavailable as error:
+            if "SSL_CERT_FILE" in str(error):
+                raise
             cause = str(error).partition("\n")[0]
             cause = cause.replace(KEY_VARIABLES[0], "minio-accesskey")
             cause = cause.replace(KEY_VARIABLES[1], "minio-secretkey")
@@ -145,7 +147,8 @@ async def _remote(settings: Configuration, namespace: str) -> AsyncIterator[Targ
         kubeconfig.write_text(json.dumps(settings.kubeconfig()))
         async with connect(Where("k8s", namespace, kubeconfig=str(kubeconfig))) as target:
             try:
-                await target.backend.find(POD, namespace, labels={LABEL: ""})
+                with suppress(Forbidden):  # this only tries the connection
+                    await target.backend.find(POD, namespace, labels={LABEL: ""})
             except Unreachable as error:  # its own advice is about a kubeconfig
                 cause = re.split(r"\. |, so log in|\n", str(error))[0]
                 fix = "check remote-host, remote-token and remote-ca in the Secret"
