@@ -49,7 +49,11 @@ def _start_nursery(sandbox: list[str], log: int) -> tuple[subprocess.Popen[bytes
     requests, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
-            command, stdin=theirs, stdout=subprocess.DEVNULL, stderr=log, start_new_session=True
+            command,
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            start_new_session=True,
         )
     return process, requests
 
