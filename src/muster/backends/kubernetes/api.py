@@ -26,6 +26,8 @@ Result = TypeVar("Result")
 
 _REQUESTS_AT_ONCE = 64
 _CONNECT_SECONDS = 10.0
+_IDLE_SECONDS = 50.0
+"""A handshake costs more than a pod does. Load balancers often drop a connection after 60."""
 
 
 class Api:
@@ -186,7 +188,7 @@ class Stream:
 
 def _pool(limit: int, silence: float) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=limit),
+        connector=aiohttp.TCPConnector(limit=limit, keepalive_timeout=_IDLE_SECONDS),
         headers={"User-Agent": f"muster/{__version__}", "Accept": "application/json, */*"},
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(
