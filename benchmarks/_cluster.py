@@ -39,8 +39,9 @@ def connect() -> http.client.HTTPSConnection:
 
 
 def call(method: str, path: str, body: Obj | None = None) -> Obj:
-    if not hasattr(per_thread, "connection"):
+    if time.monotonic() > getattr(per_thread, "stale_at", 0):  # the server closes an idle one
         per_thread.connection = connect()
+    per_thread.stale_at = time.monotonic() + 60
     dialect = "merge-patch+json" if method == "PATCH" else "json"
     headers = {**dict(ACCESS.headers), "Content-Type": f"application/{dialect}"}
     per_thread.connection.request(method, path, body and json.dumps(body), headers)
