@@ -34,7 +34,7 @@ _STATE_COLOURS = {
     **dict.fromkeys(("Failed", "MetricsUnavailable"), _RED),
     **dict.fromkeys(("Restarting", "Unschedulable", "EarlyStopped"), _AMBER),
 }
-_CELL = 'style="text-align:left;padding:3px 12px"'
+_CELL = 'style="text-align:left;padding:3px 12px;white-space:nowrap"'
 
 
 async def as_html(target: Target, run: Run) -> str:
@@ -77,7 +77,7 @@ async def _curves(target: Target, job: Job) -> str:
     colours = dict(zip(labels, cycle(COLOURS)))
     pictures = [
         picture(
-            f"{chart.name}  {chart.last}",
+            f"{chart.name} = {chart.last}",
             chart.axis,
             [
                 Stroke(line.x, line.y, colours[line.replica], opacity=0.35 if line.is_past else 1)

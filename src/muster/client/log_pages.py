@@ -48,7 +48,8 @@ def page_before(path: Path, end: int | None, *, lines: int) -> Page:
         if end is None:
             seek_tail(file, lines, max_bytes=PAGE_BYTES - 1)
             return _page(file, file.tell(), PAGE_BYTES, lines)
-        end = min(end, _size(file))
+        if end > _size(file):  # a copy that is being made anew
+            return Page([], end, end, end, "")
         start = file.seek(max(0, end - PAGE_BYTES))
         pieces = list(_pieces(file.read(end - start), start))
         whole = pieces[1:] if start and len(pieces) > 1 else pieces  # the first may be cut
@@ -90,7 +91,6 @@ def search(path: Path, words: str, start: int, *, most: int, within: int) -> Mat
 
 
 def _page(file: BinaryIO, start: int, length: int, lines: int) -> Page:
-    start = min(start, _size(file))
     pieces = list(_pieces(whole_block(file, start, length), start))[:lines]
     end = start + sum(len(raw) for _, raw in pieces)
     file.seek(end)

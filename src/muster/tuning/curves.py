@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from muster.tuning.filters import VALUE
+from muster.tuning.series import Series
 
 STEP_NAMES = ("global_step", "step", "steps", "iteration", "iter", "epoch")
 _MOST_NAMES = 200
@@ -29,7 +30,7 @@ class Curve:
         self.count = 0
         self.broke_at: Point | None = None
         """The first report that was not a finite number."""
-        self._last = (0, -math.inf, math.nan)
+        self._first = self._last = (0, -math.inf, math.nan)
         self._buckets: list[list[tuple[int, float, float]]] = []
         self._width, self._room = 1, 0
 
@@ -54,14 +55,16 @@ class Curve:
         else:
             if len(self._buckets) == _MOST_BUCKETS:
                 self._halve()
+            elif not self._buckets:
+                self._first = point
             self._buckets.append([point, point])
             self._room = self._width - 1
 
     def points(self) -> list[Point]:
-        """In order, the last one included."""
+        """In order, the first and the last included."""
         kept = {point for bucket in self._buckets for point in bucket}
-        last = [self._last] if math.isfinite(self._last[2]) else []
-        return [Point(*point) for point in sorted(kept.union(last))]
+        ends = [point for point in (self._first, self._last) if math.isfinite(point[2])]
+        return [Point(*point) for point in sorted(kept.union(ends))]
 
     def _halve(self) -> None:
         pairs = zip(self._buckets[::2], self._buckets[1::2], strict=True)
@@ -121,6 +124,16 @@ def charts_of(logs: dict[Origin, Curves]) -> list[Chart]:
             by_name.setdefault(name, {})[origin] = curve
     charts = [_chart(name, curves) for name, curves in by_name.items()]
     return sorted(charts, key=lambda chart: not has_shape(chart))
+
+
+def with_recorded(charts: list[Chart], recorded: dict[str, Series]) -> list[Chart]:
+    """A Trial remembers its metrics, though its log is gone or they never were in it."""
+    more = []
+    for name, series in recorded.items():
+        if (points := series.points()) and all(chart.name != name for chart in charts):
+            line = Line("recorded", 0, False, [x for x, _ in points], [y for _, y in points])
+            more.append(Chart(name, "report", [line], f"{line.y[-1]:.6g}", ""))
+    return sorted([*more, *charts], key=lambda chart: not has_shape(chart))
 
 
 def has_shape(chart: Chart) -> bool:

@@ -1,4 +1,4 @@
-"""How much each parameter decides whether a trial is among the best, by Optuna's PED-ANOVA."""
+"""How much each parameter decides whether a trial is in the better half, by Optuna's PED-ANOVA."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from muster.tuning.space import Choice, Parameter, Space
 
 FEWEST_TRIALS = 8
-_FEWEST_GOOD = 4
+# Optuna looks at the best tenth, which in a search of dozens is too few to be more than chance.
+_GOOD_SHARE = 0.5
 
 
 def position(parameter: Parameter, assignments: Mapping[str, str]) -> float | None:
@@ -53,10 +54,8 @@ def importances(
         study.add_trial(
             optuna.trial.create_trial(params=params, distributions=distributions, value=cost)
         )
-    # The best tenth of a small search would be one trial, which says nothing.
-    good = max(0.1, _FEWEST_GOOD / len(usable))
     with warnings.catch_warnings(action="ignore"):
-        weights = PedAnovaImportanceEvaluator(target_quantile=good).evaluate(study)
+        weights = PedAnovaImportanceEvaluator(target_quantile=_GOOD_SHARE).evaluate(study)
     if (total := sum(weights.values())) < 1e-9:
         return {}
     return {name: weights[name] / total for name in sorted(weights, key=lambda n: -weights[n])}

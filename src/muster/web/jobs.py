@@ -2,13 +2,16 @@
 
 from aiohttp import web
 
+from muster.client.curves import Reading
 from muster.client.failures import failures_of
 from muster.client.lines import printable
 from muster.client.summaries import ReplicaRow
 from muster.client.tracking import current_members
 from muster.jobs.timeline import lanes
-from muster.tuning.curves import has_shape
-from muster.web.source import SOURCE, curve_reader, job_of, reply
+from muster.tuning.curves import has_shape, with_recorded
+from muster.tuning.metrics import Record
+from muster.tuning.trial import Trial
+from muster.web.source import SOURCE, curve_reader, job_of, reply, subject_of
 
 _READING_SECONDS = 0.25
 _MOST_CHARTS = 12
@@ -31,9 +34,13 @@ async def timeline(request: web.Request) -> web.Response:
 
 
 async def curves(request: web.Request) -> web.Response:
-    job = await job_of(request)
-    reader = curve_reader(job.uid)
-    reading = await reader.read(request.app[SOURCE].logs, job, seconds=_READING_SECONDS)
+    run, job = await subject_of(request)
+    reading = Reading([], 1, 0)
+    if job:
+        logs = request.app[SOURCE].logs
+        reading = await curve_reader(job.uid).read(logs, job, seconds=_READING_SECONDS)
+    if isinstance(run, Trial) and reading.share == 1:
+        reading = reading._replace(charts=with_recorded(reading.charts, Record.of(run.obj).series))
     drawn = [chart for chart in reading.charts[:_MOST_CHARTS] if has_shape(chart)]
     return reply(
         {

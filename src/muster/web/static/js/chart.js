@@ -4,20 +4,31 @@ import { fill, h } from "./dom.js";
 import { notice } from "./notices.js";
 import { colour } from "./theme.js";
 
-const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, showAxisRangeEntryBoxes: false };
+const CONFIG = {
+  displayModeBar: false,
+  showTips: false,
+  typesetMath: false,
+  showAxisRangeEntryBoxes: false,
+};
 let library;
 
 /** It is large, so it is fetched only for a view that has a chart. */
 export function plotly() {
   library ??= new Promise((resolve) => {
-    const onerror = () => ((library = null), resolve(null));
-    document.head.append(h("script", { src: "plotly.js", onload: () => resolve(window.Plotly), onerror }));
+    const onerror = () => {
+      library = null;
+      resolve(null);
+    };
+    document.head.append(
+      h("script", { src: "plotly.js", onload: () => resolve(window.Plotly), onerror }),
+    );
   });
   return library;
 }
 
 /** Plotly reads HTML in every label, so whatever a user wrote goes through this. */
-export const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+export const plain = (text) =>
+  String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 export function axis(title, settings = {}) {
   return {
@@ -46,13 +57,18 @@ export function chart(label, signal, listeners = {}) {
     const { data, layout } = figure();
     drawnWidth = element.clientWidth;
     await Plotly.react(element, data, { ...frame(element), ...layout }, CONFIG);
-    if (isNew) for (const [name, listener] of Object.entries(listeners)) element.on(`plotly_${name}`, listener);
+    if (isNew)
+      for (const [name, listener] of Object.entries(listeners))
+        element.on(`plotly_${name}`, listener);
   }
 
   const resizes = new ResizeObserver(() => drawnWidth !== element.clientWidth && figure && draw());
   resizes.observe(element);
   addEventListener("theme", () => figure && draw(), { signal });
-  signal.addEventListener("abort", () => (resizes.disconnect(), window.Plotly?.purge(element)));
+  signal.addEventListener("abort", () => {
+    resizes.disconnect();
+    window.Plotly?.purge(element);
+  });
 
   function show(latest) {
     figure = latest;
@@ -70,7 +86,13 @@ function frame(element) {
     font: { family, size: 11, color: colour("--muted") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    hoverlabel: { bgcolor: colour("--card"), bordercolor: colour("--faint"), align: "left", namelength: -1, font: { family, size: 12, color: colour("--text") } },
+    hoverlabel: {
+      bgcolor: colour("--card"),
+      bordercolor: colour("--faint"),
+      align: "left",
+      namelength: -1,
+      font: { family, size: 12, color: colour("--text") },
+    },
     hovermode: "closest",
     showlegend: false,
     uirevision: "kept", // a zoom outlasts new data

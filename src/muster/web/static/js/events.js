@@ -17,7 +17,14 @@ const COLUMNS = [
 ];
 
 export function eventsTab({ api, signal, every }) {
-  const whenEmpty = () => notice("No events", "None was recorded, or they have expired: a cluster keeps them for about an hour.");
+  const whenEmpty = () =>
+    notice(
+      "No events",
+      "None was recorded, or they have expired: a cluster keeps them for about an hour.",
+    );
   const table = sortableTable("Events", { sortedBy: "Age", whenEmpty });
-  return live(h("div.card"), `${api}/events`, (events) => (table.show(COLUMNS, events), table.element), { signal, every });
+  return live(h("div.card"), `${api}/events`, (events) => table.show(COLUMNS, events), {
+    signal,
+    every,
+  });
 }

@@ -7,10 +7,17 @@ import { badge, toneOf } from "./parts.js";
 const SEVERITIES = { error: "Error", warning: "Warning", note: "Note" };
 
 export function findings({ api, signal, every }) {
-  const render = (found) => (found.length ? found.map(finding) : verdict(h("span.badge.good", "Healthy"), "muster finds nothing wrong with this run."));
+  const render = (found) =>
+    found.length
+      ? found.map(finding)
+      : verdict(h("span.badge.good", "Healthy"), "Nothing is wrong in its status, events or logs.");
   const placeholder = verdict(h("span.badge.idle", "Checking"), "Looking for anything wrong…");
   const element = h("section.stack", { "aria-label": "Findings" });
-  return live(element, `${api}/findings`, render, { signal, placeholder, every: () => Math.max(8, every()) });
+  return live(element, `${api}/findings`, render, {
+    signal,
+    placeholder,
+    every: () => Math.max(8, every()),
+  });
 }
 
 const verdict = (mark, text) => h("div.card.finding.one-line", mark, h("span.muted", text));

@@ -2,11 +2,17 @@
 
 import { h } from "./dom.js";
 
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
 export const now = () => Date.now() / 1000;
 export const whole = (number) => number.toLocaleString("en");
-export const counted = (number, one, many = `${one}s`) => `${whole(number)} ${number === 1 ? one : many}`;
+export const counted = (number, one, many = `${one}s`) =>
+  `${whole(number)} ${number === 1 ? one : many}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
 /** The two largest units: 45s, 3m 20s, 2h 5m. */

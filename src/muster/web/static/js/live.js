@@ -15,7 +15,11 @@ document.addEventListener("visibilitychange", refresh);
 export function pause(seconds, signal) {
   return new Promise((resolve) => {
     const over = new AbortController();
-    const end = () => (over.abort(), clearTimeout(timer), resolve());
+    const end = () => {
+      over.abort();
+      clearTimeout(timer);
+      resolve();
+    };
     const timer = setTimeout(end, 1000 * seconds);
     addEventListener("refresh", end, { signal: over.signal });
     signal.addEventListener("abort", end, { signal: over.signal });
@@ -31,7 +35,10 @@ export async function repeat(step, { signal, every = () => 2, onRefusal = () => 
       const began = performance.now();
       const hasMore = await step();
       const worked = (performance.now() - began) / 1000;
-      rest = hasMore === true ? 0.05 : Math.max(every(), Math.min(worked * REST_PER_SECOND_OF_WORK, LONGEST_REST));
+      rest =
+        hasMore === true
+          ? 0.05
+          : Math.max(every(), Math.min(worked * REST_PER_SECOND_OF_WORK, LONGEST_REST));
       banner(asker, null);
     } catch (error) {
       if (signal.aborted) break;
@@ -48,7 +55,12 @@ export async function repeat(step, { signal, every = () => 2, onRefusal = () => 
  * Fill `element` with what `render` makes of each new answer from `path`.
  * Once it shows something, a failure leaves that in place, under a banner.
  */
-export function live(element, path, render, { placeholder = loading(), hasMore = () => false, onGone, ...options }) {
+export function live(
+  element,
+  path,
+  render,
+  { placeholder = loading(), hasMore = () => false, onGone, ...options },
+) {
   let last = null;
   let answer;
   fill(element, placeholder);
@@ -58,7 +70,9 @@ export function live(element, path, render, { placeholder = loading(), hasMore =
     if (text !== last) {
       [last, answer] = [text, JSON.parse(text)];
       const children = [render(answer)].flat().filter(Boolean);
-      const isSame = children.length === element.childNodes.length && children.every((child, n) => child === element.childNodes[n]);
+      const isSame =
+        children.length === element.childNodes.length &&
+        children.every((child, n) => child === element.childNodes[n]);
       if (!isSame) fill(element, children);
     }
     return hasMore(answer);

@@ -28,7 +28,11 @@ function route() {
   const [isRun, namespace, kind, name, tab] = path.match(RUN) ?? [];
   document.title = isRun ? `${name} · muster` : "muster";
   const replace = (content) => show(() => content);
-  show((signal) => (isRun ? runView({ namespace, kind, name }, tab, { query, signal, replace }) : runsView(query, signal)));
+  show((signal) =>
+    isRun
+      ? runView({ namespace, kind, name }, tab, { query, signal, replace })
+      : runsView(query, signal),
+  );
   if (!place.textContent) get("place").then(sayPlace, () => {}); // the view tells of any trouble
 }
 
@@ -39,13 +43,21 @@ function sayPlace({ local, namespace }) {
 
 function lockOut() {
   place.textContent = "";
-  const text = "Open the link that muster printed in your terminal.\nIt holds a key, which is new each time the dashboard starts.";
+  const text =
+    "Open the link that muster printed in your terminal.\nIt holds a key, which is new each time the dashboard starts.";
   show(() => notice("This page needs the dashboard’s key", text, h("code", "muster ui")));
 }
 
 addEventListener("keydown", (event) => {
   const field = main.querySelector("input[type=search]");
-  if (event.key !== "/" || !field || event.target.matches("input, select") || event.ctrlKey || event.metaKey) return;
+  if (
+    event.key !== "/" ||
+    !field ||
+    event.target.matches("input, select") ||
+    event.ctrlKey ||
+    event.metaKey
+  )
+    return;
   event.preventDefault();
   field.select();
 });

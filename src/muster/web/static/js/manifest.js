@@ -6,14 +6,24 @@ import { card } from "./parts.js";
 
 export function manifestTab({ api, signal, every }) {
   let text = "";
-  const copy = h("button.small", { onclick: () => navigator.clipboard.writeText(text).then(() => (copy.textContent = "Copied")) }, "Copy");
+  const copy = h(
+    "button.small",
+    {
+      onclick: () => navigator.clipboard.writeText(text).then(() => (copy.textContent = "Copied")),
+    },
+    "Copy",
+  );
 
   function render(latest) {
     [text, copy.textContent] = [latest, "Copy"];
     return h("pre.manifest", text.split(/(?<=\n)/).map(withKeyMarked));
   }
 
-  return card("Manifest and status", copy, live(h("div"), `${api}/manifest`, render, { signal, every }));
+  return card(
+    "Manifest and status",
+    copy,
+    live(h("div"), `${api}/manifest`, render, { signal, every }),
+  );
 }
 
 function withKeyMarked(line) {

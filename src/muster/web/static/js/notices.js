@@ -12,9 +12,11 @@ const TITLES = {
 const refusals = new Map();
 const titleOf = (refusal) => TITLES[refusal.status] ?? "This cannot be shown";
 
-export const notice = (title, text, ...more) => h("div.notice", h("h2", title), text && h("p", text), more);
+export const notice = (title, text, ...more) =>
+  h("div.notice", h("h2", title), text && h("p", text), more);
 export const loading = () => h("div.notice.loading", { role: "status", "aria-label": "Loading" });
-export const trouble = (refusal) => notice(titleOf(refusal), refusal.message, h("p", "This page keeps trying."));
+export const trouble = (refusal) =>
+  notice(titleOf(refusal), refusal.message, h("p", "This page keeps trying."));
 
 /** Say above the page that it is out of date, for as long as any part of it is. */
 export function banner(asker, refusal) {
@@ -23,5 +25,6 @@ export function banner(asker, refusal) {
   const [first] = refusals.values();
   const element = document.getElementById("banner");
   const parts = first ? [`${titleOf(first)}, so this page is out of date. `, first.message] : [];
-  if (element.textContent !== parts.join("")) fill(element, first && [h("strong", parts[0]), parts[1]]);
+  if (element.textContent !== parts.join(""))
+    fill(element, first && [h("strong", parts[0]), parts[1]]);
 }

@@ -9,7 +9,8 @@ const TONES = {
   warn: ["Stuck", "Restarting", "Unschedulable", "EarlyStopped", "Warning"],
 };
 
-export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "idle";
+export const toneOf = (state) =>
+  Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "idle";
 export const badge = (state) => h(`span.badge.${toneOf(state)}`, state);
 export const seriesColour = (place) => `--series-${place % 8}`;
 export const pathOf = ({ namespace, kind, name }) => `${namespace}/${kind.toLowerCase()}/${name}`;
@@ -19,21 +20,34 @@ export function card(title, aside, ...body) {
 }
 
 export function chips(pairs) {
-  return h("div.chips", pairs.map(([name, value]) => h("code", h("span.muted", `${name}=`), value)));
+  return h(
+    "div.chips",
+    pairs.map(([name, value]) => h("code", h("span.muted", `${name}=`), value)),
+  );
 }
 
 /** From pairs of a label and a colour's variable. */
 export function legend(entries) {
-  const key = ([label, colour]) => h("span", h("i", { style: { background: `var(${colour})` } }), label);
+  const key = ([label, colour]) =>
+    h("span", h("i", { style: { background: `var(${colour})` } }), label);
   return h("div.legend", entries.map(key));
 }
 
 /** The `/` key comes here. */
 export function searchField(label, attributes) {
-  return h("input", { type: "search", "aria-label": label, "aria-keyshortcuts": "/", placeholder: `${label}  ( / )`, ...attributes });
+  return h("input", {
+    type: "search",
+    "aria-label": label,
+    "aria-keyshortcuts": "/",
+    placeholder: `${label}  ( / )`,
+    ...attributes,
+  });
 }
 
 export function hasWords(texts, query) {
   const text = texts.join(" ").toLowerCase();
-  return query.toLowerCase().split(" ").every((word) => text.includes(word));
+  return query
+    .toLowerCase()
+    .split(" ")
+    .every((word) => text.includes(word));
 }

@@ -16,7 +16,11 @@ import { searchOverview } from "./search/overview.js";
 
 const jobOverview = (page) => [findings(page), timeline(page), curves(page)];
 const JOB_TABS = { Overview: jobOverview, Logs: logsTab, Events: eventsTab, Manifest: manifestTab };
-const SEARCH_TABS = { Overview: (page) => [findings(page), searchOverview(page)], Events: eventsTab, Manifest: manifestTab };
+const SEARCH_TABS = {
+  Overview: (page) => [findings(page), searchOverview(page)],
+  Events: eventsTab,
+  Manifest: manifestTab,
+};
 
 export function runView(address, tabName, { query, signal, replace }) {
   let run = null;
@@ -28,7 +32,6 @@ export function runView(address, tabName, { query, signal, replace }) {
     api: `runs/${pathOf(address)}`,
     link: `#/${pathOf(address)}`,
     every: () => (run?.ended && Date.now() / 1000 - run.ended > 15 ? 20 : 2),
-    run: () => run,
   };
 
   function render(latest) {
@@ -39,19 +42,42 @@ export function runView(address, tabName, { query, signal, replace }) {
 
   function onGone(refusal, wasSeen) {
     const back = h("a", { href: "#/" }, "See all runs");
-    replace(wasSeen ? notice(`${address.name} has been deleted`, "Its logs and events went with it.", back) : notice("There is no such run", refusal.message, back));
+    replace(
+      wasSeen
+        ? notice(`${address.name} has been deleted`, "Its logs and events went with it.", back)
+        : notice("There is no such run", refusal.message, back),
+    );
   }
 
   const tabs = address.kind === "experiment" ? SEARCH_TABS : JOB_TABS;
   const current = Object.keys(tabs).find((name) => name.toLowerCase() === tabName) ?? "Overview";
-  const tab = (name) => h("a", { href: `${page.link}/${name.toLowerCase()}`, "aria-current": name === current ? "page" : null }, name);
+  const tab = (name) =>
+    h(
+      "a",
+      {
+        href: `${page.link}/${name.toLowerCase()}`,
+        "aria-current": name === current ? "page" : null,
+      },
+      name,
+    );
   const top = live(h("div"), page.api, render, { signal, onGone, placeholder: heading(address) });
-  return h("div.stack", top, h("nav.tabs", { "aria-label": "Views of this run" }, Object.keys(tabs).map(tab)), tabs[current](page));
+  return h(
+    "div.stack",
+    top,
+    h("nav.tabs", { "aria-label": "Views of this run" }, Object.keys(tabs).map(tab)),
+    tabs[current](page),
+  );
 }
 
 /** Of a run, or of as much of one as its address tells. */
 function heading(run) {
-  const parent = run.experiment && h("a", { href: `#/${pathOf({ ...run, kind: "experiment", name: run.experiment })}` }, run.experiment);
+  const parent =
+    run.experiment &&
+    h(
+      "a",
+      { href: `#/${pathOf({ ...run, kind: "experiment", name: run.experiment })}` },
+      run.experiment,
+    );
   const facts = {
     Kind: run.state && run.kind,
     Namespace: run.state && run.namespace,
@@ -62,7 +88,18 @@ function heading(run) {
     Created: run.created && [since(run.created), " ago"],
     [run.ended ? "Took" : "Elapsed"]: took(run),
   };
-  const title = h("div", h("p.crumbs", h("a", { href: "#/" }, "Runs"), " / ", parent && [parent, " /"]), h("div.row", h("h1", run.name), run.state && badge(run.state)));
-  const list = Object.entries(facts).map(([name, value]) => (value ? h("div", h("dt", name), h("dd", value)) : null));
-  return h("div.stack", h("div.heading", title, h("dl.facts", list)), run.parameters && chips(run.parameters), run.state === "EarlyStopped" && h("p.muted", `Stopped early: ${run.cause}`));
+  const title = h(
+    "div",
+    h("p.crumbs", h("a", { href: "#/" }, "Runs"), " / ", parent && [parent, " /"]),
+    h("div.row", h("h1", run.name), run.state && badge(run.state)),
+  );
+  const list = Object.entries(facts).map(([name, value]) =>
+    value ? h("div", h("dt", name), h("dd", value)) : null,
+  );
+  return h(
+    "div.stack",
+    h("div.heading", title, h("dl.facts", list)),
+    run.parameters && chips(run.parameters),
+    run.state === "EarlyStopped" && h("p.muted", `Stopped early: ${run.cause}`),
+  );
 }

@@ -33,13 +33,41 @@ export function sortableTable(label, { sortedBy = null, whenEmpty }) {
 
   function draw() {
     if (!rows.length) return fill(element, whenEmpty());
-    const body = sorted().slice(0, room).map((row) => h("tr", columns.map((column) => cell(column, row))));
-    const more = h("button", { onclick: () => ((room += MORE_ROWS), draw()) }, "Show more", h("span.count", `${whole(room)} of ${whole(rows.length)}`));
-    const table = h("table", { "aria-label": label }, h("thead", h("tr", columns.map(heading))), h("tbody", body));
+    const body = sorted()
+      .slice(0, room)
+      .map((row) =>
+        h(
+          "tr",
+          columns.map((column) => cell(column, row)),
+        ),
+      );
+    const more = h(
+      "button",
+      { onclick: showMore },
+      "Show more",
+      h("span.count", `${whole(room)} of ${whole(rows.length)}`),
+    );
+    const table = h(
+      "table",
+      { "aria-label": label },
+      h("thead", h("tr", columns.map(heading))),
+      h("tbody", body),
+    );
     fill(element, table, rows.length > room && h("footer", more));
   }
 
-  return { element, show: (...latest) => (([columns, rows] = latest), draw()) };
+  function showMore() {
+    room += MORE_ROWS;
+    draw();
+  }
+
+  function show(...latest) {
+    [columns, rows] = latest;
+    draw();
+    return element;
+  }
+
+  return { element, show };
 }
 
 const keyOf = (column) => column.key ?? column.title;

@@ -13,8 +13,14 @@ export function offerThemes(button) {
     button.textContent = other() === "dark" ? "Dark theme" : "Light theme";
     dispatchEvent(new Event("theme"));
   }
-  button.addEventListener("click", () => (localStorage.setItem(THEME, other()), apply()));
-  systemIsDark.addEventListener("change", () => (localStorage.removeItem(THEME), apply()));
+  button.addEventListener("click", () => {
+    localStorage.setItem(THEME, other());
+    apply();
+  });
+  systemIsDark.addEventListener("change", () => {
+    localStorage.removeItem(THEME);
+    apply();
+  });
   apply();
 }
 

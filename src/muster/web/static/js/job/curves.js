@@ -13,7 +13,16 @@ export function curves({ api, signal, every }) {
   const [aside, grid, values] = [h("div.row"), h("div.charts"), h("div.chips")];
   let isLogarithmic = false;
   let reading;
-  const scale = h("button.small", { onclick: () => ((isLogarithmic = !isLogarithmic), render(reading)) }, "Log scale");
+  const scale = h(
+    "button.small",
+    {
+      onclick: () => {
+        isLogarithmic = !isLogarithmic;
+        render(reading);
+      },
+    },
+    "Log scale",
+  );
 
   function figureOf({ name, axis: along, lines, last, warning }, labels) {
     if (!figures.has(name)) {
@@ -46,21 +55,35 @@ export function curves({ api, signal, every }) {
     const { charts, share, logsLeftOut } = (reading = latest);
     const labels = [...new Set(charts.flatMap((each) => each.lines.map((line) => line.replica)))];
     const elements = charts.map((each) => figureOf(each, labels));
-    if (elements.length !== grid.children.length || elements.some((each, n) => each !== grid.children[n])) fill(grid, elements);
+    if (
+      elements.length !== grid.children.length ||
+      elements.some((each, n) => each !== grid.children[n])
+    )
+      fill(grid, elements);
     fill(values, [...chips(latest.values).children]);
     scale.ariaPressed = isLogarithmic;
     fill(
       aside,
       share < 1 && h("span.muted", `Reading the logs: ${percent(share)}`),
       legend(labels.map((label, place) => [label, seriesColour(place)])),
-      charts.some((each) => each.lines.some((line) => line.is_past)) && h("span.muted", "Earlier attempts are faint"),
+      charts.some((each) => each.lines.some((line) => line.is_past)) &&
+        h("span.muted", "Earlier attempts are faint"),
       logsLeftOut > 0 && h("span.muted", `${counted(logsLeftOut, "more log")} not read`),
       charts.length > 0 && scale,
     );
-    if (charts.length || latest.values.length) return [charts.length > 0 && grid, latest.values.length > 0 && values];
-    return notice("No metrics in the logs so far", "Print each as name=value, and it is drawn here.", h("code", 'print(f"step={step} loss={loss}")'));
+    if (charts.length || latest.values.length)
+      return [charts.length > 0 && grid, latest.values.length > 0 && values];
+    return notice(
+      "No metrics in the logs so far",
+      "Print each as name=value, and it is drawn here.",
+      h("code", 'print(f"step={step} loss={loss}")'),
+    );
   }
 
   const hasMore = ({ share }) => share < 1;
-  return card("Metrics", aside, live(h("div.metrics"), `${api}/curves`, render, { signal, every, hasMore }));
+  return card(
+    "Metrics",
+    aside,
+    live(h("div.metrics"), `${api}/curves`, render, { signal, every, hasMore }),
+  );
 }

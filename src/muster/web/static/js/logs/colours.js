@@ -9,7 +9,12 @@ const EXTENDED = [38, 48, 58];
 export function coloured(text) {
   const style = new Map();
   return text.split(/\x1b\[([0-9;:]*)m/).map((part, place) => {
-    if (place % 2) return apply(part.split(";").map((code) => parseInt(code) || 0), part.includes(":"), style);
+    if (place % 2)
+      return apply(
+        part.split(";").map((code) => parseInt(code) || 0),
+        part.includes(":"),
+        style,
+      );
     return part && style.size ? h(["span", ...style.values()].join("."), part) : part;
   });
 }
@@ -21,7 +26,8 @@ function apply(codes, hasOwnArguments, style) {
     if (code === 0) style.clear();
     else if (code in EFFECTS) style.set(code, EFFECTS[code]);
     else if (code in ENDINGS) ENDINGS[code].forEach((key) => style.delete(key));
-    else if ((code >= 30 && code <= 37) || (code >= 90 && code <= 97)) style.set("colour", `ansi-${code % 10}`);
+    else if ((code >= 30 && code <= 37) || (code >= 90 && code <= 97))
+      style.set("colour", `ansi-${code % 10}`);
     else if (EXTENDED.includes(code) && !hasOwnArguments) codes.splice(0, codes[0] === 5 ? 2 : 4);
   }
 }

@@ -14,8 +14,14 @@ export function matches({ api, signal }, logs, words, { label, onOpen }) {
   function entry(log, [offset, text]) {
     const start = text.toLowerCase().indexOf(words.toLowerCase());
     const end = start + words.length;
-    const marked = start < 0 ? text : [text.slice(0, start), h("mark", text.slice(start, end)), text.slice(end)];
-    return h("button.match", { onclick: () => onOpen(log, offset) }, logs.length > 1 && label(log), marked);
+    const marked =
+      start < 0 ? text : [text.slice(0, start), h("mark", text.slice(start, end)), text.slice(end)];
+    return h(
+      "button.match",
+      { onclick: () => onOpen(log, offset) },
+      logs.length > 1 && label(log),
+      marked,
+    );
   }
 
   async function search() {
@@ -23,20 +29,33 @@ export function matches({ api, signal }, logs, words, { label, onOpen }) {
     const found = () => counted(list.childElementCount, "matching line");
     while (place < logs.length && list.childElementCount < enough) {
       const log = logs[place];
-      const { lines, end, size, behind } = await get(`${api}/logs/search?${new URLSearchParams({ log: log.id, for: words, from })}`, signal);
+      const { lines, end, size, behind } = await get(
+        `${api}/logs/search?${new URLSearchParams({ log: log.id, for: words, from })}`,
+        signal,
+      );
       list.append(...lines.map((line) => entry(log, line)));
       fill(status, `${found()} so far. Searching ${log.label}: ${percent(end / (size || 1))}`);
       [place, from] = end >= size && !behind ? [place + 1, 0] : [place, end];
       if (behind) await pause(0.2, signal);
     }
     const more = h("button.small", { onclick: searchOn }, "Find more");
-    fill(status, place < logs.length ? [`The first ${found()} `, more] : `${found()} in ${logs.length > 1 ? `all ${logs.length} logs` : "the whole log"}`);
+    fill(
+      status,
+      place < logs.length
+        ? [`The first ${found()} `, more]
+        : `${found()} in ${logs.length > 1 ? `all ${logs.length} logs` : "the whole log"}`,
+    );
   }
 
   function searchOn() {
     fill(status, "Searching…");
     search().catch((error) => {
-      if (error instanceof Refusal) fill(status, `The search was cut short: ${error.message} `, h("button.small", { onclick: searchOn }, "Go on"));
+      if (error instanceof Refusal)
+        fill(
+          status,
+          `The search was cut short: ${error.message} `,
+          h("button.small", { onclick: searchOn }, "Go on"),
+        );
       else if (!signal.aborted) throw error;
     });
   }

@@ -12,8 +12,17 @@ export function importance({ api, signal, every }) {
 }
 
 function render({ shares, trials, fewest }) {
-  if (trials < fewest) return notice("Too few trials to tell", `It takes ${fewest} with a score, and this search has ${trials}.`);
-  if (!shares.length) return notice("No parameter stands out", "The best trials are no different from the rest.");
-  const row = ([name, share]) => [h("span", name), h("div.bar", h("i", { style: { width: percent(share) } })), h("span.number.muted", percent(share))];
+  if (trials < fewest)
+    return notice(
+      "Too few trials to tell",
+      `It takes ${fewest} with a score, and this search has ${trials}.`,
+    );
+  if (!shares.length)
+    return notice("No parameter stands out", "The best trials are no different from the rest.");
+  const row = ([name, share]) => [
+    h("span", name),
+    h("div.bar", h("i", { style: { width: percent(share) } })),
+    h("span.number.muted", percent(share)),
+  ];
   return h("div.shares", shares.map(row));
 }

@@ -21,26 +21,48 @@ export function searchOverview(page) {
   const progress = chart("Best so far", page.signal, { click });
   const learning = chart("Learning curves", page.signal, { click });
   const parallel = chart("Parallel coordinates", page.signal, { click, selected });
-  const [best, learningNote, parallelNote, count] = [h("div.card.best"), h("span.muted"), h("span.row"), h("span.muted")];
+  const [best, learningNote, parallelNote, count] = [
+    h("div.card.best"),
+    h("span.muted"),
+    h("span.row"),
+    h("span.muted"),
+  ];
   const [progressKey, learningKey] = [h("div"), h("div")];
   const field = searchField("Filter trials", { oninput: draw });
   const table = sortableTable("Trials", { whenEmpty: () => notice("No trial matches") });
   const trials = card("Trials", [count, field, exportButton(page)], table.element);
-  const noCharts = h("div.card", notice("No trial has reported its objective yet", "The charts appear when one does."));
+  const noCharts = h(
+    "div.card",
+    notice("No trial has reported its objective yet", "The charts appear when one does."),
+  );
   plotly();
 
   function selected(event) {
     if (!event?.range) return;
     const nearest = Math.round((event.range.x[0] + event.range.x[1]) / 2);
-    ranges.set(Math.max(0, Math.min(nearest, search.axes.length)), event.range.y.toSorted((a, b) => a - b));
+    ranges.set(
+      Math.max(0, Math.min(nearest, search.axes.length)),
+      event.range.y.toSorted((a, b) => a - b),
+    );
     draw();
   }
 
   function narrowed() {
     const placed = heights(search);
-    const isInRanges = (trial) => [...ranges].every(([place, [low, high]]) => placed.get(trial)?.[place] >= low && placed.get(trial)[place] <= high);
-    const words = (trial) => [trial.name, trial.state, trial.cause, ...search.parameters.map((name, n) => `${name}=${trial.parameters[n]}`)];
-    return search.trials.filter((trial) => isInRanges(trial) && hasWords(words(trial), field.value));
+    const isInRanges = (trial) =>
+      [...ranges].every(
+        ([place, [low, high]]) =>
+          placed.get(trial)?.[place] >= low && placed.get(trial)[place] <= high,
+      );
+    const words = (trial) => [
+      trial.name,
+      trial.state,
+      trial.cause,
+      ...search.parameters.map((name, n) => `${name}=${trial.parameters[n]}`),
+    ];
+    return search.trials.filter(
+      (trial) => isInRanges(trial) && hasWords(words(trial), field.value),
+    );
   }
 
   function draw() {
@@ -51,24 +73,56 @@ export function searchOverview(page) {
     learning.show(() => learningFigure(latest, chosen));
     parallel.show(() => parallelFigure(latest, chosen, ranges));
     const withCurves = rows.filter((trial) => trial.curve).length;
-    const release = (place) => h("button.small", { onclick: () => (ranges.delete(place), draw()) }, `${axisNames(search)[place]} ✕`);
+    const release = (place) =>
+      h(
+        "button.small",
+        {
+          onclick: () => {
+            ranges.delete(place);
+            draw();
+          },
+        },
+        `${axisNames(search)[place]} ✕`,
+      );
     fill(learningNote, withCurves < rows.length && `${whole(withCurves)} of ${whole(rows.length)}`);
-    fill(parallelNote, ranges.size ? [...ranges.keys()].map(release) : h("span.muted", `${isThinned(rows.length) ? "A sample. " : ""}Drag over an axis to filter`));
-    fill(count, rows.length < search.trials.length && `${whole(rows.length)} of ${whole(search.trials.length)}`);
+    fill(
+      parallelNote,
+      ranges.size
+        ? [...ranges.keys()].map(release)
+        : h(
+            "span.muted",
+            `${isThinned(rows.length) ? "A sample. " : ""}Drag over an axis to filter`,
+          ),
+    );
+    fill(
+      count,
+      rows.length < search.trials.length &&
+        `${whole(rows.length)} of ${whole(search.trials.length)}`,
+    );
   }
 
   function render(latest) {
-    if (!latest.trials.length) return h("div.card", notice("No trials yet", "Each appears here as it is made."));
+    if (!latest.trials.length)
+      return h("div.card", notice("No trials yet", "Each appears here as it is made."));
     search = latest;
     fill(best, leader(page, search));
     const isUsed = ([, , state]) => !state || search.trials.some((trial) => trial.state === state);
     fill(progressKey, legend(PROGRESS_KEY.filter(isUsed)));
     fill(learningKey, legend(LEARNING_KEY.filter(isUsed)));
     draw();
-    if (!search.trials.some((trial) => trial.score !== null || trial.curve?.length)) return [best, noCharts, trials];
+    if (!search.trials.some((trial) => trial.score !== null || trial.curve?.length))
+      return [best, noCharts, trials];
     charts ??= [
-      h("div.pair", card("Best so far", progressKey, progress.element), card("Learning curves", [learningNote, learningKey], learning.element)),
-      h("div.wide-and-narrow", card("Parallel coordinates", [parallelNote, legend(PARALLEL_KEY)], parallel.element), importance(page)),
+      h(
+        "div.pair",
+        card("Best so far", progressKey, progress.element),
+        card("Learning curves", [learningNote, learningKey], learning.element),
+      ),
+      h(
+        "div.wide-and-narrow",
+        card("Parallel coordinates", [parallelNote, legend(PARALLEL_KEY)], parallel.element),
+        importance(page),
+      ),
     ];
     return [best, ...charts, trials];
   }
@@ -78,8 +132,23 @@ export function searchOverview(page) {
 
 function leader(page, search) {
   const best = bestOf(search);
-  const counts = [...Map.groupBy(search.trials, (trial) => trial.state)].map(([state, trials]) => fill(badge(state), `${whole(trials.length)} ${state}`));
-  const title = h("p.muted", `${search.objective.maximize ? "Highest" : "Lowest"} ${search.objective.name}`);
-  const score = best ? h("div.row", h("span.score", best.metrics[0]), h("a", { href: linkTo(page, best.name) }, best.name)) : h("span.score", "–");
-  return [h("div", title, score), h("div.row", counts), best && chips(search.parameters.map((name, n) => [name, best.parameters[n]]))];
+  const counts = [...Map.groupBy(search.trials, (trial) => trial.state)].map(([state, trials]) =>
+    fill(badge(state), `${whole(trials.length)} ${state}`),
+  );
+  const title = h(
+    "p.muted",
+    `${search.objective.maximize ? "Highest" : "Lowest"} ${search.objective.name}`,
+  );
+  const score = best
+    ? h(
+        "div.row",
+        h("span.score", best.metrics[0]),
+        h("a", { href: linkTo(page, best.name) }, best.name),
+      )
+    : h("span.score", "–");
+  return [
+    h("div", title, score),
+    h("div.row", counts),
+    best && chips(search.parameters.map((name, n) => [name, best.parameters[n]])),
+  ];
 }

@@ -4,7 +4,11 @@ import { axis, bundle, plain } from "../chart.js";
 import { colour } from "../theme.js";
 import { bestOf, tooltip } from "./describe.js";
 
-export const PARALLEL_KEY = [["Best fifth", "--accent"], ["Next", "--series-1"], ["The rest", "--faint"]];
+export const PARALLEL_KEY = [
+  ["Best fifth", "--accent"],
+  ["Next", "--series-1"],
+  ["The rest", "--faint"],
+];
 const MOST_LINES = 400;
 const LONGEST_LABEL = 22;
 
@@ -19,7 +23,10 @@ export function heights(search) {
   return new Map(scored.map(entry));
 }
 
-export const axisNames = (search) => [...search.axes.map((each) => each.name), search.objective.name];
+export const axisNames = (search) => [
+  ...search.axes.map((each) => each.name),
+  search.objective.name,
+];
 
 /** `ranges` maps an axis's place to the stretch of it that was dragged over. */
 export function parallelFigure(search, chosen, ranges) {
@@ -27,34 +34,69 @@ export function parallelFigure(search, chosen, ranges) {
   const scored = [...placed.keys()];
   const names = axisNames(search);
   const shown = thinned(scored.filter((trial) => chosen.has(trial)));
-  const lineOf = (trial) => ({ name: trial.name, text: tooltip(search, trial), x: names.map((_, n) => n), y: placed.get(trial) });
+  const lineOf = (trial) => ({
+    name: trial.name,
+    text: tooltip(search, trial),
+    x: names.map((_, n) => n),
+    y: placed.get(trial),
+  });
   const opacity = Math.min(0.75, 5 / Math.sqrt(shown.length));
   const band = (low, high, variable) => {
-    const trials = shown.filter((trial) => placed.get(trial).at(-1) >= low && placed.get(trial).at(-1) < high);
+    const trials = shown.filter(
+      (trial) => placed.get(trial).at(-1) >= low && placed.get(trial).at(-1) < high,
+    );
     return bundle(trials.map(lineOf), { line: { width: 1.1, color: colour(variable, opacity) } });
   };
 
-  const quartiles = [0, 1, 2, 3, 4].map((n) => scored[Math.round((n * (scored.length - 1)) / 4)]).filter(Boolean);
-  const scoreTicks = new Map(quartiles.map((trial) => [placed.get(trial).at(-1), `${+trial.score.toPrecision(4)}`]));
+  const quartiles = [0, 1, 2, 3, 4]
+    .map((n) => scored[Math.round((n * (scored.length - 1)) / 4)])
+    .filter(Boolean);
+  const scoreTicks = new Map(
+    quartiles.map((trial) => [placed.get(trial).at(-1), `${+trial.score.toPrecision(4)}`]),
+  );
   const ticks = [...search.axes.map((each) => each.ticks), [...scoreTicks]];
-  const tick = (x) => ([y, text]) => ({ x, y, text: label(text), showarrow: false, xanchor: x ? "left" : "right", xshift: x ? 3 : -3, bgcolor: colour("--card", 0.85), font: { color: colour("--text"), size: 10.5 } });
+  const tick =
+    (x) =>
+    ([y, text]) => ({
+      x,
+      y,
+      text: label(text),
+      showarrow: false,
+      xanchor: x ? "left" : "right",
+      xshift: x ? 3 : -3,
+      bgcolor: colour("--card", 0.85),
+      font: { color: colour("--text"), size: 10.5 },
+    });
   const upright = (x, y0, y1, line) => ({ type: "line", x0: x, x1: x, y0, y1, line });
   return {
     data: [
       band(0, 0.6, "--faint"),
       band(0.6, 0.8, "--series-1"),
       band(0.8, 2, "--accent"),
-      bundle(shown.filter((trial) => trial === bestOf(search)).map(lineOf), { line: { width: 3, color: colour("--accent") } }),
+      bundle(shown.filter((trial) => trial === bestOf(search)).map(lineOf), {
+        line: { width: 3, color: colour("--accent") },
+      }),
       { mode: "markers", x: [0], y: [0], marker: { opacity: 0 }, hoverinfo: "skip" }, // plotly selects only where there are markers
     ],
     layout: {
-      xaxis: axis("", { side: "top", range: [-0.1 * (names.length - 1), 1.1 * (names.length - 1)], tickvals: names.map((_, n) => n), ticktext: names.map(label), tickfont: { size: 12, color: colour("--text") }, showgrid: false, fixedrange: true, automargin: false }),
+      xaxis: axis("", {
+        side: "top",
+        range: [-0.1 * (names.length - 1), 1.1 * (names.length - 1)],
+        tickvals: names.map((_, n) => n),
+        ticktext: names.map(label),
+        tickfont: { size: 12, color: colour("--text") },
+        showgrid: false,
+        fixedrange: true,
+        automargin: false,
+      }),
       margin: { l: 0, r: 0, t: 28, b: 4 },
       yaxis: { visible: false, range: [-0.05, 1.05], fixedrange: true },
       annotations: ticks.flatMap((each, x) => each.map(tick(x))),
       shapes: [
         ...names.map((_, x) => upright(x, 0, 1, { width: 1, color: colour("--muted") })),
-        ...[...ranges].map(([x, [low, high]]) => upright(x, low, high, { width: 10, color: colour("--accent", 0.45) })),
+        ...[...ranges].map(([x, [low, high]]) =>
+          upright(x, low, high, { width: 10, color: colour("--accent", 0.45) }),
+        ),
       ],
       dragmode: "select",
       selectdirection: "d",
@@ -64,6 +106,8 @@ export function parallelFigure(search, chosen, ranges) {
   };
 }
 
-const label = (text) => plain(text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
-const thinned = (trials) => trials.filter((_, n) => n % Math.ceil(trials.length / MOST_LINES) === 0);
+const label = (text) =>
+  plain(text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
+const thinned = (trials) =>
+  trials.filter((_, n) => n % Math.ceil(trials.length / MOST_LINES) === 0);
 export const isThinned = (count) => count > MOST_LINES;

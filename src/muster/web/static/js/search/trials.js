@@ -7,9 +7,19 @@ import { badge } from "../parts.js";
 import { linkTo } from "./describe.js";
 
 export function trialColumns(page, search) {
-  const values = (field) => search[field].map((title, n) => ({ title, key: `${field}.${title}`, kind: "value", value: (trial) => trial[field][n] }));
+  const values = (field) =>
+    search[field].map((title, n) => ({
+      title,
+      key: `${field}.${title}`,
+      kind: "value",
+      value: (trial) => trial[field][n],
+    }));
   return [
-    { title: "Trial", value: (trial) => trial.number ?? trial.name, cell: (trial) => h("a", { href: linkTo(page, trial.name) }, trial.name) },
+    {
+      title: "Trial",
+      value: (trial) => trial.number ?? trial.name,
+      cell: (trial) => h("a", { href: linkTo(page, trial.name) }, trial.name),
+    },
     { title: "State", value: (trial) => trial.state, cell: (trial) => badge(trial.state) },
     ...values("metrics"),
     ...values("parameters"),
@@ -19,11 +29,23 @@ export function trialColumns(page, search) {
 }
 
 export function exportButton({ api, name }) {
-  const button = h("button", { onclick: () => download().then(() => say("Export CSV"), () => say("Export failed: try again")) }, "Export CSV");
+  const button = h(
+    "button",
+    {
+      onclick: () =>
+        download().then(
+          () => say("Export CSV"),
+          () => say("Export failed: try again"),
+        ),
+    },
+    "Export CSV",
+  );
   const say = (text) => (button.textContent = text);
 
   async function download() {
-    const href = URL.createObjectURL(new Blob([await getText(`${api}/trials.csv`)], { type: "text/csv" }));
+    const href = URL.createObjectURL(
+      new Blob([await getText(`${api}/trials.csv`)], { type: "text/csv" }),
+    );
     h("a", { href, download: `${name}.csv` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
