@@ -32,7 +32,7 @@ def assert_nothing_is_left(muster, evidence):
 
     with suppress(AssertionError):  # a supervisor lets go of its lock just before it exits
         wait_until(lambda: not processes(), timeout=30)
-    assert not [*processes(), *invariants.no_ports(evidence)]
+    assert not (left := [*processes(), *invariants.no_ports(evidence)]), left
     for name in run_names(muster):
         muster("delete", name)
-    assert not list(invariants.no_files(muster.home))
+    assert not (left := list(invariants.no_files(muster.home))), left

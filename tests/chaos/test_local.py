@@ -160,4 +160,7 @@ def test_twenty_commands_at_once(local, evidence, chance):
         local("wait", case.name)
         violations += invariants.right_end(case, local.json("get", case.name), evidence)
     assert not [*violations, *invariants.never_twice(evidence)]
+    # A `--replace` that loses the name keeps the old run's checkpoints for a day.
+    for workspace in local.home.glob("workspaces/replaced-*"):
+        os.utime(workspace, (0, 0))
     assert_nothing_is_left(local, evidence)
