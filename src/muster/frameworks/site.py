@@ -1,6 +1,6 @@
 """What a framework is told about the place where its job runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from muster.frameworks.replicas import Address, Replica
@@ -36,7 +36,7 @@ class ClusterSite:
         return Address(job.pod_name(replica) + suffix, job.port(replica.role))
 
 
-class SharedHost(Protocol):
+class SharedHost(Hashable, Protocol):
     """One machine, where all replicas have the same network and the same files."""
 
     @property
