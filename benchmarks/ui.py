@@ -47,7 +47,7 @@ def grow_runs(store: Store, count: int) -> None:
     """Each has its pods and events, and one in three has failed."""
     kinds = (PyTorchJob.resource, POD, EVENT)
     stored = [obj for kind in kinds for obj in store.snapshot(Query(kind, None)).objects]
-    for number in range(sum(obj["kind"] == "PyTorchJob" for obj in stored), count):
+    for number in range(len(json.loads(run(MUSTER, "list", "-o", "json"))["items"]), count):
         name = "seed-good" if number % 3 else "seed-bad"
         family = [obj for obj in stored if obj["metadata"]["name"].startswith(name)]
         for obj in copy_of(family, name, f"run-{number}"):
@@ -79,7 +79,7 @@ def grow_log(store: Store, megabytes: int) -> None:
 
 
 def see_runs(page: Page, count: int) -> None:
-    page.get_by_role("button", name=f"All {count:,}").wait_for()
+    page.locator("[aria-pressed=true]").get_by_text(f"{count:,}", exact=True).wait_for()
 
 
 def see_search(page: Page, count: int) -> None:
@@ -116,7 +116,7 @@ def dashboard(browser: Browser) -> Iterator[tuple[Page, str, int]]:
             address, _, token = server.stdout.readline().decode().strip().partition("/#token=")
             origin = {"origin": address, "localStorage": [{"name": "muster-token", "value": token}]}
             with browser.new_context(storage_state={"origins": [origin]}) as context:
-                context.set_default_timeout(120_000)
+                context.set_default_timeout(60_000)
                 yield context.new_page(), address, server.pid
         finally:
             server.terminate()
@@ -126,14 +126,22 @@ def measure(
     browser: Browser, view: str, see: Callable[[Page], None], then: Callable | None
 ) -> dict:
     with dashboard(browser) as (page, address, pid):
-        began, worked = time.perf_counter(), cpu_seconds(pid)
+        probe = page.context.new_cdp_session(page)
+        probe.send("Performance.enable", {"timeDomain": "threadTicks"})
+        began, idle = time.perf_counter(), cpu_seconds(pid)
         page.goto(f"{address}/#/{view}", wait_until="commit")
         see(page)
-        opened, worked = time.perf_counter(), cpu_seconds(pid) - worked
+        figures = {"open": time.perf_counter() - began, "server": cpu_seconds(pid) - idle}
+        metrics = {m["name"]: m["value"] for m in probe.send("Performance.getMetrics")["metrics"]}
+        began = time.perf_counter()
         if then:
             then(page)
-        after = time.perf_counter() - opened
-        return {"open": opened - began, "cpu": worked, "then": after, "peak": peak_memory_mb(pid)}
+        after = time.perf_counter() - began
+        return figures | {
+            "page": metrics["TaskDuration"],
+            "then": after,
+            "peak": peak_memory_mb(pid),
+        }
 
 
 CASES = [
@@ -184,7 +192,8 @@ def tell(figures: dict[str, dict], afterwards: str | None) -> None:
 
     report("From the address to the drawn view", of("open"))
     target("seconds at full size", [*of("open").values()][-1], at_most=2)
-    report("The server's processor time for that", of("cpu"))
+    report("The server's processor time for that", of("server"))
+    report("The page's processor time for that", of("page"))
     if afterwards:
         report(afterwards, of("then"))
     report("The server's peak memory", of("peak"), unit="MB")

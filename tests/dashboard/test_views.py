@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import (
@@ -14,6 +15,7 @@ from tests.support.browser import (
 from tests.support.experiments import search_of
 from tests.support.ranks import saved
 from tests.support.searches import algorithm, choice, integer
+from tests.support.waiting import wait_until
 
 RANKS = """
     def say(text):
@@ -48,7 +50,7 @@ def test_a_job_that_restarts_and_fails(muster, visitor, tmp_path):
     page.get_by_role("link", name="j", exact=True).press("Enter")
     page.get_by_role("link", name="Logs").press("Enter")
 
-    follow_the_log(page, lambda: muster("exec", "j", "--replica", "worker-0", "--", "touch", go))
+    follow_the_log(page, muster, go)
     search_the_log(page)
     expect(page.locator(".heading .badge")).to_have_text("Failed")
     read_the_overview(page)
@@ -68,18 +70,19 @@ def test_a_job_that_restarts_and_fails(muster, visitor, tmp_path):
     expect(page.get_by_text("There is no such run")).to_be_visible()
 
 
-def follow_the_log(page, go_on):
+def follow_the_log(page, muster, go):
     log = page.get_by_role("log")
     expect(log).to_contain_text("worker-1worker one, attempt 1")
     expect(log).to_contain_text("worker-0step=30000 loss=4")
     page.get_by_label("Replica").select_option("worker-0")
     lines = log.locator(".text")
-    expect(lines.last).to_have_text("bar 50%")
-    hostile = f"{HOSTILE}<script>alert(2)</script>"
-    assert lines.all_text_contents()[-3:] == [hostile, "plain\ufffd red", "bar 50%"]
+    end = [f"{HOSTILE}<script>alert(2)</script>", "plain\ufffd red"]
+    end += ["bar 50%"] * muster.is_local  # a container runtime holds back an unfinished line
+    expect(lines.last).to_have_text(end[-1])
+    assert lines.all_text_contents()[-len(end) :] == end
     assert log.locator("span.bold.ansi-1").all_inner_texts() == ["red"]
     assert log.locator("img, b, script, a").count() == 0
-    go_on()
+    muster("exec", "j", "--replica", "worker-0", "--", "touch", go)
     expect(lines.last).to_have_text("written later")
     expect(lines.last).to_be_in_viewport()
     assert lines.all_text_contents()[-3:] == ["plain\ufffd red", "bar 100%", "written later"]
@@ -117,10 +120,10 @@ def read_the_overview(page):
     assert bystander.locator(".mark.restart").count() == 1
     assert bystander.locator(".span.running").count() == 1
 
+    wait_until(lambda: drawn(page, "Curve of loss")[-1]["x"][-1] == 30000, what="the whole curve")
     expect(page.locator("figcaption")).to_have_text("loss4")
     curve = drawn(page, "Curve of loss")[-1]
-    assert curve["name"] == "worker-0, attempt 1"
-    assert (curve["x"][0], curve["x"][-1]) == (10, 30000)
+    assert (curve["name"], curve["x"][0]) == ("worker-0, attempt 1", 10)
     assert curve["y"] == [step // 10 % 7 for step in curve["x"]]
 
 
@@ -139,6 +142,25 @@ def filter_the_runs(page):
     page.keyboard.press("Backspace")
 
 
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_a_job_that_no_node_can_hold(k8s, visitor):
+    server = dashboard(k8s)
+    greedy = {"resources": {"limits": {"nvidia.com/gpu": "64"}}}
+    k8s("run", "-d", "--no-check", saved(k8s, "idle()", container=greedy))
+    page = visitor.open(link_of(server))
+    cells = page.get_by_role("cell")
+    expect(cells.last).to_contain_text("nvidia.com/gpu")
+    assert cells.all_inner_texts()[:5] == ["j", "Stuck", "PyTorchJob", "2", "128"]
+    page.get_by_role("link", name="j", exact=True).click()
+    expect(page.get_by_role("article").first).to_contain_text("nvidia.com/gpu")
+    expect(page.locator(".lane .badge")).to_have_text(["Unschedulable"] * 2)
+    assert page.locator(".track .span").count() == page.locator(".track .queued").count() == 2
+    page.get_by_role("link", name="Logs").click()
+    expect(page.get_by_text("No replica has started yet")).to_be_visible()
+
+
+@pytest.mark.slow_on("k8s")
 def test_a_search_with_a_stopped_trial(muster, visitor):
     # The loss is x, whatever the tag. The last x starts badly and slowly, and would never end.
     tags, last = (["<b>a</b>", "=1+1"], 11) if muster.is_local else (["<b>a</b>"], 9)

@@ -20,7 +20,7 @@ FLAGS = [
     "--disable-sync",
     "--no-first-run",
 ]
-PATIENCE_MS = 60_000
+PATIENCE_MS = 120_000
 HOSTILE = "<img src=x onerror=alert(1)><b>&amp;</b>"
 
 

@@ -29,16 +29,17 @@ export function pause(seconds, signal) {
 /** Call `step` until `signal` aborts. It may return true to be called again at once. */
 export async function repeat(step, { signal, every = () => 2, onRefusal = () => false }) {
   const asker = Symbol();
+  let lastTook = 0;
   while (!signal.aborted) {
     let rest = every();
     try {
       const began = performance.now();
       const hasMore = await step();
-      const worked = (performance.now() - began) / 1000;
-      rest =
-        hasMore === true
-          ? 0.05
-          : Math.max(every(), Math.min(worked * REST_PER_SECOND_OF_WORK, LONGEST_REST));
+      const took = (performance.now() - began) / 1000;
+      const work = Math.min(took, lastTook); // one slow answer may be a hiccup
+      const earned = Math.min(work * REST_PER_SECOND_OF_WORK, LONGEST_REST);
+      rest = hasMore === true ? 0.05 : Math.max(every(), earned);
+      lastTook = took;
       banner(asker, null);
     } catch (error) {
       if (signal.aborted) break;
