@@ -61,7 +61,7 @@ class Cache:
             known = self._groups[key][uid]
             metadata = {"deletionTimestamp": timestamp(clock.now()), **known["metadata"]}
             if force:
-                metadata["deletionGracePeriodSeconds"] = 0
+                metadata.pop("deletionGracePeriodSeconds", None)
             self._groups[key][uid] = {**known, "metadata": metadata}
 
     def _resync(self, snapshot: Snapshot) -> None:

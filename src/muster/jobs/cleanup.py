@@ -52,7 +52,9 @@ def force_out_lost_pods(draft: Draft) -> None:
     """No kubelet confirms the end of a pod on a lost node, and its name is needed again."""
     for member in draft.seen.members:
         metadata = member.pod["metadata"]
-        if member.deleting and metadata.get("deletionGracePeriodSeconds"):
+        grace = metadata.get("deletionGracePeriodSeconds")
+        # An API server that dies half way through a forced deletion leaves the pod with no grace.
+        if member.deleting and (grace or (grace == 0 and not metadata.get("finalizers"))):
             overdue = parse_time(metadata["deletionTimestamp"]) + draft.settings.lost_node_wait
             if draft.is_due(overdue):
                 draft.plan.deletions.append(Deletion(member.pod, force=True))
