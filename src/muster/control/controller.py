@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from muster.backends import clock
 from muster.backends.interface import Backend
@@ -47,13 +47,18 @@ class Controller:
         settings: Settings,
         *,
         on_state: Callable[[Job, str], None] = lambda job, state: None,
+        brief: timedelta = timedelta(0),
     ) -> None:
-        """`on_state` hears of each state that a job enters, and of its deletion."""
+        """`on_state` hears of each state that a job enters, and of its deletion.
+
+        Of a job that ends within `brief`, only the end is stored, and not that it was starting.
+        """
         # With one job in view there is no burst to wait out, and no other job to protect.
         serves_many = scope.only is None and scope.selector is None
         self._backend = backend
         self._settings = settings
         self._on_state = on_state
+        self._brief = brief
         self._queue = WorkQueue(self._reconcile_all, survive_bugs=serves_many)
         self._throttle = Throttle(lull_seconds=_LULL_SECONDS if serves_many else 0)
         self.inventory = Inventory(backend, scope, self._notice)
@@ -117,6 +122,13 @@ class Controller:
                     if not before.holds(state):
                         self._on_state(job, state)
 
+        if (
+            self._brief
+            and plan.is_routine
+            and (due := dossier.opened_at + self._brief) > clock.now()
+        ):
+            plan = replace(plan, status=None)
+            self._wake(job, due)
         # Telling of a refusal changes the job, which must not bring on the next try at once.
         retry_at = dossier.refusal.retry_at if dossier.refusal else None
         if too_soon := bool(retry_at and retry_at > clock.now()):

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from muster.backends import clock
 from muster.control.stalls import StallFinder
 from muster.frameworks import labels
 from muster.frameworks.job import Job
@@ -34,6 +35,7 @@ class Refusal(NamedTuple):
 class Dossier:
     def __init__(self, obj: Obj) -> None:
         self.job: Job = view(obj)
+        self.opened_at = clock.now()
         self.fatal: Cause | None = None
         self.refusal: Refusal | None = None
         self.logs: dict[str, str] = {}

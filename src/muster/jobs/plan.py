@@ -79,3 +79,8 @@ class Plan:
     events: list[Event] = field(default_factory=list)
     wake_at: datetime | None = None
     depends_on_rivals: bool = False
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether its status only tells of progress, and nothing else in it leans on that."""
+        return not (self.history or self.events or self.patches or self.deletions)

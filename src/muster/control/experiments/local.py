@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from datetime import timedelta
 
 from muster.backends.interface import Snapshot
 from muster.backends.local.backend import LocalBackend
@@ -21,6 +22,8 @@ from muster.objects import Obj, dig, owners_of, uid_of
 from muster.resources import CONFIG_MAP, POD, Resource
 from muster.tuning.experiment import Experiment
 
+_BRIEF_TRIAL = timedelta(seconds=0.25)
+
 
 class SearchSupervisor:
     def __init__(
@@ -39,7 +42,11 @@ class SearchSupervisor:
             selector=experiment.selector(),
         )
         self._controller = Controller(
-            backend, scope, Settings(site=self._site), on_state=lambda *_: self._let_go()
+            backend,
+            scope,
+            Settings(site=self._site),
+            on_state=lambda *_: self._let_go(),
+            brief=_BRIEF_TRIAL,
         )
         # A trial's job is deleted with its events before anybody could read them.
         self._controller.recorder.warnings_only = True
