@@ -122,11 +122,8 @@ class Controller:
                     if not before.holds(state):
                         self._on_state(job, state)
 
-        if (
-            self._brief
-            and plan.is_routine
-            and (due := dossier.opened_at + self._brief) > clock.now()
-        ):
+        due = dossier.opened_at + self._brief
+        if self._brief and plan.is_routine and due > clock.now():
             plan = replace(plan, status=None)
             self._wake(job, due)
         # Telling of a refusal changes the job, which must not bring on the next try at once.

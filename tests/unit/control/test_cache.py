@@ -66,3 +66,12 @@ async def test_it_wakes_each_job_that_a_change_touches_and_only_for_news():
 async def test_it_is_synced_by_its_first_list(steps, synced):
     cache, _ = await cache_after(steps)
     assert cache.synced.is_set() == synced
+
+
+async def test_our_deletion_shows_at_once_and_edits_nothing_that_other_watches_share():
+    shared = seen(1)
+    cache, _ = await cache_after([shared])
+    cache.record_deletion(shared.obj)
+    [held] = cache.group(KEY)
+    assert "deletionTimestamp" in held["metadata"]
+    assert shared == seen(1)
