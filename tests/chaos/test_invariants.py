@@ -22,7 +22,8 @@ def start_rank(evidence, pod, *, node):
     command = ["sh", evidence.script, "works", "open"]
     # Its daemon would outlive it, so it gets processes of its own, which end with it.
     alone = ["unshare", "--map-root-user", "--pid", "--fork"]
-    subprocess.run([*alone, *command], env={"PATH": os.environ["PATH"], **about}, check=True)
+    environment = {"PATH": os.environ["PATH"], **about}
+    subprocess.run([*alone, *command], env=environment, stdout=subprocess.DEVNULL, check=True)
 
 
 def says(violations, words):

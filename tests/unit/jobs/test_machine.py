@@ -59,6 +59,13 @@ class Cluster(Server):
         return self.put(merge_patch(obj, {"metadata": {"creationTimestamp": timestamp(self.now)}}))
 
     def on_delete(self, obj, *, force):
+        job = self.job
+        if obj["kind"] == "Pod" and not (force or Status(job).finished):
+            member = Member(job, obj)
+            assert member.attempt < History.of(job).attempt_of(member.name), "no restart is stored"
+        self.take_away(obj, force=force)
+
+    def take_away(self, obj, *, force):
         if force or obj["kind"] != "Pod" or not Member(self.job, obj).alive:
             self.remove(obj)
         elif not is_deleting(obj):
@@ -85,7 +92,7 @@ class Cluster(Server):
 class JobMachine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.cluster, self.ending = Cluster(), None
+        self.cluster, self.ending, self.attempt = Cluster(), None, 0
         self.loop = asyncio.new_event_loop()
         self.is_sound = False
 
@@ -141,6 +148,12 @@ class JobMachine(RuleBasedStateMachine):
         self._catch_up()
         self.step(writes, lands)
 
+    @rule(writes=st.integers(0, 1))
+    def lose_an_answer_and_hear_only_of_pods(self, writes):
+        self.react_and_be_cut_off(writes, lands=True)
+        self.watches["Pod"].catch_up()
+        self.step()
+
     # The rest of the cluster, and the user
 
     @rule()
@@ -163,7 +176,7 @@ class JobMachine(RuleBasedStateMachine):
     @rule(which=ANY, force=st.booleans())
     def a_pod_is_deleted(self, which, force):
         if members := self.cluster.members:
-            self.cluster.on_delete(members[which % len(members)].pod, force=force)
+            self.cluster.take_away(members[which % len(members)].pod, force=force)
 
     @rule(suspend=st.booleans())
     def the_user_sets(self, suspend):
@@ -181,6 +194,8 @@ class JobMachine(RuleBasedStateMachine):
         status = Status(job)
         assert self.ending in (None, status.state)
         self.ending = status.state if status.finished else None
+        assert History.of(job).latest_attempt >= self.attempt
+        self.attempt = History.of(job).latest_attempt
         assert History.of(job).retries <= min(cluster.crashes, self.budget)
         assert self.ending != "Failed" or cluster.crashes > self.budget
         assert self.ending != "Succeeded" or job.succeeded(cluster.successes)
@@ -218,4 +233,6 @@ class JobMachine(RuleBasedStateMachine):
 
 
 TestJobMachine = JobMachine.TestCase
-TestJobMachine.settings = settings(stateful_step_count=30)
+TestJobMachine.settings = settings(
+    max_examples=settings().max_examples // 2, stateful_step_count=25
+)

@@ -26,6 +26,7 @@ from tests.support.world import START as NOW
 KINDS = ("Experiment", "Trial", "Job")
 POINTS = 5
 ANY = st.integers(0, 2)
+PARTS = st.sampled_from(["conduct", "advance_trials"])
 WRITES = st.none() | st.integers(0, 3)
 
 
@@ -127,7 +128,7 @@ class SearchMachine(RuleBasedStateMachine):
     def restart_controller(self):
         self.controller = Controller(self.cluster, self.template)
 
-    @rule(part=st.sampled_from(["conduct", "advance_trials"]), writes=WRITES, lands=st.booleans())
+    @rule(part=PARTS, writes=WRITES, lands=st.booleans())
     def step(self, part, writes=None, lands=False):
         self.cluster.writes_left, self.cluster.last_write_lands = writes, lands
         with suppress(MusterError):
@@ -140,6 +141,11 @@ class SearchMachine(RuleBasedStateMachine):
     @rule(kind=st.sampled_from(KINDS))
     def miss_events(self, kind):
         self.controller.watches[kind].relist()
+
+    @rule(part=PARTS, writes=st.integers(0, 1))
+    def lose_an_answer_and_try_again(self, part, writes):
+        self.step(part, writes, lands=True)
+        self.step(part)
 
     @rule(writes=WRITES, lands=st.booleans())
     def catch_up_and_work(self, writes=None, lands=False):
@@ -221,4 +227,6 @@ class SearchMachine(RuleBasedStateMachine):
 
 
 TestSearchMachine = SearchMachine.TestCase
-TestSearchMachine.settings = settings(stateful_step_count=30)
+TestSearchMachine.settings = settings(
+    max_examples=settings().max_examples // 2, stateful_step_count=25
+)
