@@ -50,6 +50,7 @@ def test_a_failed_job_leaves_its_log_its_output_and_the_users_claim(
     wait_until(lambda: leftovers(cluster, namespace) == ["persistentvolumeclaim/mine"])
 
 
+@pytest.mark.slow
 def test_a_tune_step_writes_its_best_trial_under_the_manuals_role(k8s, cluster, namespace):
     grant_step(cluster, namespace)
     script = 'muster step tune --experiment_spec "$0" && cat /output.txt'
