@@ -193,7 +193,9 @@ def test_a_search_with_a_stopped_trial(muster, visitor):
     stopped = table.get_by_role("row").filter(has_text="EarlyStopped").get_by_role("link")
     assert [*filter(None, crosses["customdata"])] == stopped.all_inner_texts() != []
     importance = page.get_by_role("region", name="Parameter importance")
-    expected = r"^Parameter importancePED-ANOVAx(9\d|100)%" if muster.is_local else "Too few trials"
+    expected = (
+        r"^Parameter importanceEach taken alonex100%" if muster.is_local else "Too few trials"
+    )
     expect(importance).to_have_text(re.compile(expected))
 
     table.get_by_role("button", name="x", exact=True).press("Enter")
@@ -217,7 +219,7 @@ def test_a_search_with_a_stopped_trial(muster, visitor):
 def drag_over_the_top_of(page, name):
     drawn(page, "Parallel coordinates")
     chart = page.get_by_role("img", name="Parallel coordinates")
-    assert "<b>a</b>" in chart.locator(".annotation-text").all_text_contents()
+    assert "<b>a</b>" in chart.locator(".textpoint").all_text_contents()
     chart.scroll_into_view_if_needed()
     title, area = (
         part.bounding_box()

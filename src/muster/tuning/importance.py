@@ -1,13 +1,18 @@
-"""How much each parameter decides whether a trial is in the better half, by Optuna's PED-ANOVA."""
+"""How much each parameter, taken alone, explains of the order in which the trials came.
 
-import warnings
+It is an analysis of variance on ranks, so one trial that diverged does not decide it. Optuna's
+evaluators load scikit-learn wherever that is installed, which takes seconds and 170 MB.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from muster.tuning.space import Choice, Parameter, Space
 
 FEWEST_TRIALS = 8
-# Optuna looks at the best tenth, which in a search of dozens is too few to be more than chance.
-_GOOD_SHARE = 0.5
+_MOST_GROUPS = 12
 
 
 def position(parameter: Parameter, assignments: Mapping[str, str]) -> float | None:
@@ -25,37 +30,40 @@ def importances(
 
     Empty if the trials are too few or too alike to tell.
     """
-    varied = [each for each in space.parameters if each.size != 1]
-    usable = [
-        (values, cost)
-        for values, cost in results
-        if all(position(each, values) is not None for each in varied)
-    ]
-    if len(usable) < FEWEST_TRIALS or not varied or len({cost for _, cost in usable}) == 1:
+    effects = {}
+    for parameter in space.parameters:
+        placed = [(position(parameter, values), cost) for values, cost in results]
+        known = [(place, cost) for place, cost in placed if place is not None]
+        if parameter.size != 1 and len(known) >= FEWEST_TRIALS:
+            places, costs = zip(*known, strict=True)
+            effects[parameter.name] = _explained(_groups(parameter, places), _ranks(costs))
+    if not (total := sum(effects.values())):
         return {}
+    return {name: effects[name] / total for name in sorted(effects, key=lambda n: -effects[n])}
 
-    import optuna
-    from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
-    from optuna.importance import PedAnovaImportanceEvaluator
 
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    distributions: dict[str, BaseDistribution] = {
-        each.name: CategoricalDistribution(each.values)
-        if isinstance(each, Choice)
-        else FloatDistribution(0, 1)
-        for each in varied
-    }
-    study = optuna.create_study(direction="minimize")
-    for values, cost in usable:
-        params = {
-            each.name: values[each.name] if isinstance(each, Choice) else position(each, values)
-            for each in varied
-        }
-        study.add_trial(
-            optuna.trial.create_trial(params=params, distributions=distributions, value=cost)
-        )
-    with warnings.catch_warnings(action="ignore"):
-        weights = PedAnovaImportanceEvaluator(target_quantile=_GOOD_SHARE).evaluate(study)
-    if (total := sum(weights.values())) < 1e-9:
-        return {}
-    return {name: weights[name] / total for name in sorted(weights, key=lambda n: -weights[n])}
+def _ranks(values: Sequence[float]) -> list[float]:
+    """Between 0 and 1, with a mean of a half. Equal values share one."""
+    ordered = sorted(values)
+    return [(bisect_left(ordered, v) + bisect_right(ordered, v)) / 2 / len(values) for v in values]
+
+
+def _groups(parameter: Parameter, places: Sequence[float]) -> Sequence[float]:
+    """A range is cut into stretches that hold about as many trials each."""
+    count = min(math.ceil(math.sqrt(len(places))), _MOST_GROUPS)
+    if isinstance(parameter, Choice) or len(set(places)) <= count:
+        return places
+    return [int(rank * count) for rank in _ranks(places)]
+
+
+def _explained(groups: Sequence[float], ranks: Sequence[float]) -> float:
+    """Epsilon squared: the share of the variance between groups, less what chance would give."""
+    members: dict[float, list[float]] = defaultdict(list)
+    for group, rank in zip(groups, ranks, strict=True):
+        members[group].append(rank - 0.5)
+    total = sum((rank - 0.5) ** 2 for rank in ranks)
+    if not total or not 1 < len(members) < len(ranks):
+        return 0
+    between = sum(sum(each) ** 2 / len(each) for each in members.values())
+    by_chance = (total - between) * (len(members) - 1) / (len(ranks) - len(members))
+    return max(0, (between - by_chance) / total)

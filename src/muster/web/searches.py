@@ -1,6 +1,5 @@
 """An Experiment's trials: as a table, as curves, as points in its space, and as CSV."""
 
-import asyncio
 from collections.abc import Sequence
 
 from aiohttp import web
@@ -62,7 +61,7 @@ async def importance(request: web.Request) -> web.Response:
         for trial in await trials_of(request.app[SOURCE].target, experiment)
         if trial.score is not None
     ]
-    shares = await asyncio.to_thread(importances, _space(experiment.spec), results)
+    shares = importances(_space(experiment.spec), results)
     return reply({"shares": [*shares.items()], "trials": len(results), "fewest": FEWEST_TRIALS})
 
 

@@ -39,4 +39,5 @@ def test_nothing_is_claimed_without_grounds():
     assert importances(SPACE, enough)
     assert importances(SPACE, enough[:7]) == {}
     assert importances(SPACE, [(values, 1) for values, _ in enough]) == {}
-    assert importances(SPACE, [({**v, "optimizer": "gone"}, cost) for v, cost in enough]) == {}
+    edited = [({**values, "optimizer": "gone"}, cost) for values, cost in enough]
+    assert list(importances(SPACE, edited)) == ["lr", "layers"]

@@ -31,7 +31,7 @@ export async function getText(path, signal) {
     text = await response.text();
   } catch (error) {
     if (signal?.aborted) throw error;
-    throw new Refusal(0, "Start it again with `muster ui`, or check your tunnel.");
+    throw new Refusal(0, "Run “muster ui” again, or check your tunnel.");
   }
   if (response.status === 401) dispatchEvent(new Event("locked-out"));
   if (!response.ok) throw new Refusal(response.status, text);

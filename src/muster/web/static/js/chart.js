@@ -35,7 +35,6 @@ export function axis(title, settings = {}) {
     title: { text: plain(title), standoff: 6 },
     gridcolor: colour("--line", 0.7),
     zeroline: false,
-    automargin: true,
     ticklabelstandoff: 5,
     exponentformat: "e",
     minexponent: 6,
@@ -82,7 +81,7 @@ function frame(element) {
   return {
     width: element.clientWidth,
     height: element.clientHeight,
-    margin: { l: 8, r: 12, t: 8, b: 8 },
+    margin: { l: 58, r: 12, t: 8, b: 42 }, // fixed, since fitting them draws the chart twice
     font: { family, size: 11, color: colour("--muted") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",

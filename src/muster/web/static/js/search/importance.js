@@ -1,4 +1,4 @@
-// Which parameters set the best trials apart.
+// Which parameters explain the order in which the trials came.
 
 import { h } from "../dom.js";
 import { percent } from "../format.js";
@@ -8,7 +8,7 @@ import { card } from "../parts.js";
 
 export function importance({ api, signal, every }) {
   const body = live(h("div"), `${api}/importance`, render, { signal, every: () => 5 * every() });
-  return card("Parameter importance", h("span.muted", "PED-ANOVA"), body);
+  return card("Parameter importance", h("span.muted", "Each taken alone"), body);
 }
 
 function render({ shares, trials, fewest }) {

@@ -55,18 +55,7 @@ export function parallelFigure(search, chosen, ranges) {
     quartiles.map((trial) => [placed.get(trial).at(-1), `${+trial.score.toPrecision(4)}`]),
   );
   const ticks = [...search.axes.map((each) => each.ticks), [...scoreTicks]];
-  const tick =
-    (x) =>
-    ([y, text]) => ({
-      x,
-      y,
-      text: label(text),
-      showarrow: false,
-      xanchor: x ? "left" : "right",
-      xshift: x ? 3 : -3,
-      bgcolor: colour("--card", 0.85),
-      font: { color: colour("--text"), size: 10.5 },
-    });
+  const labels = ticks.flatMap((each, x) => each.map(([y, text]) => ({ x, y, text })));
   const upright = (x, y0, y1, line) => ({ type: "line", x0: x, x1: x, y0, y1, line });
   return {
     data: [
@@ -76,7 +65,17 @@ export function parallelFigure(search, chosen, ranges) {
       bundle(shown.filter((trial) => trial === bestOf(search)).map(lineOf), {
         line: { width: 3, color: colour("--accent") },
       }),
-      { mode: "markers", x: [0], y: [0], marker: { opacity: 0 }, hoverinfo: "skip" }, // plotly selects only where there are markers
+      {
+        mode: "markers+text", // plotly selects only where there are markers
+        x: labels.map((each) => each.x),
+        y: labels.map((each) => each.y),
+        text: labels.map((each) => label(each.text)),
+        textposition: labels.map((each) => (each.x ? "middle right" : "middle left")),
+        textfont: { size: 10.5, color: colour("--text") },
+        marker: { size: 4, color: colour("--muted") },
+        hoverinfo: "skip",
+        cliponaxis: false,
+      },
     ],
     layout: {
       xaxis: axis("", {
@@ -87,11 +86,9 @@ export function parallelFigure(search, chosen, ranges) {
         tickfont: { size: 12, color: colour("--text") },
         showgrid: false,
         fixedrange: true,
-        automargin: false,
       }),
       margin: { l: 0, r: 0, t: 28, b: 4 },
       yaxis: { visible: false, range: [-0.05, 1.05], fixedrange: true },
-      annotations: ticks.flatMap((each, x) => each.map(tick(x))),
       shapes: [
         ...names.map((_, x) => upright(x, 0, 1, { width: 1, color: colour("--muted") })),
         ...[...ranges].map(([x, [low, high]]) =>
