@@ -31,6 +31,8 @@ class Saboteur:
         self._evidence, self._chance = evidence, chance
         self._running = ExitStack()
         self._hit = set()
+        self._api_server = asyncio.Lock()
+        """Held while it is down, and while a node is watched as it recovers."""
         self.kubeconfig = cluster.kubeconfig_with(
             namespace=team.namespace, cluster={"server": f"https://127.0.0.1:{relay.port}"}
         )
@@ -55,7 +57,8 @@ class Saboteur:
 
     async def restart_api_server(self):
         before = self._api_server_id()
-        await asyncio.to_thread(self._cluster.restart_api_server)
+        async with self._api_server:
+            await asyncio.to_thread(self._cluster.restart_api_server)
         assert self._api_server_id() != before
 
     async def cut_watches(self):
@@ -96,7 +99,8 @@ class Saboteur:
             await eventually(moved, f"{job} to leave {node}", timeout=400)
             assert not holds(await self._team.backend.get(NODE, None, node), "Ready")
             stranded = [each for each in self._evidence.entries("start", job) if each.node == node]
-            await asyncio.to_thread(frozen.close)
+            async with self._api_server:
+                await asyncio.to_thread(frozen.close)
 
         async def caught_up():
             return stranded[-1].uid in {each.uid for each in self._evidence.entries("stopped", job)}
