@@ -141,6 +141,7 @@ def _flood(megabytes: int, folder: Path) -> Cost:
             if lines:
                 sys.exit(f"muster passed on {lines} lines too few")
             cost = Cost(time.perf_counter() - start, peak_memory_mb(supervisor.pid))
+            time.sleep(QUIET_SECONDS)  # its first look for a stall imports the rules
             spent = cpu_seconds(supervisor.pid)
             time.sleep(QUIET_SECONDS)
             idle = (cpu_seconds(supervisor.pid) - spent) / QUIET_SECONDS

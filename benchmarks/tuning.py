@@ -56,7 +56,7 @@ def search(folder: Path, trials: int) -> None:
 def main() -> None:
     with workbench() as folder:
         contenders = {"bare": lambda: bare(TRIALS), "muster": lambda: search(folder, TRIALS)}
-        seconds = median_seconds(contenders)
+        seconds = median_seconds(contenders, repeats=9)
         report(f"{TRIALS} one-line random trials, {AT_ONCE} at a time", seconds)
         target("muster / bare", seconds["muster"] / seconds["bare"], at_most=3.5)
 
