@@ -58,3 +58,8 @@ class Forbidden(Unavailable):
 
 class NotServed(Unavailable):
     """The cluster does not know this kind: its CRD is not installed."""
+
+
+def first_of(error: BaseException) -> BaseException:
+    """Tasks that fail together mostly do so for one reason."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

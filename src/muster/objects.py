@@ -31,6 +31,10 @@ def uid_of(obj: Obj) -> str:
     return str(dig(obj, "metadata", "uid", default=""))
 
 
+def version_of(obj: Obj) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
 def labels_of(obj: Obj) -> dict[str, str]:
     return obj.get("metadata", {}).get("labels") or {}
 

@@ -13,6 +13,7 @@ from muster.tuning.experiment import Experiment
 Value = str | int | float | bool | None
 
 _TRIALS = 20
+_VERSION = 1
 _CHOICES = "muster/choices"
 """On an Experiment: the Python values behind its lists, which hold only text."""
 
@@ -60,7 +61,7 @@ def searching(space: Mapping[str, Dimension | Sequence[Value]], job: Job, object
         {"name": name, "parameterType": d._type, "feasibleSpace": d._space}
         for name, d in each.items()
     ]
-    marks = {_CHOICES: json.dumps({"version": 1, "values": choices})}
+    marks = {_CHOICES: json.dumps({"version": _VERSION, "values": choices})}
     spec = {
         "objective": {"objectiveMetricName": objective},
         "algorithm": {"algorithmName": "tpe"},
@@ -78,7 +79,10 @@ def searching(space: Mapping[str, Dimension | Sequence[Value]], job: Job, object
 
 def readers_of(experiment: Obj) -> dict[str, Any]:
     """For each parameter, the type or the table that turns its text into a Python value."""
-    choices = json.loads(annotations_of(experiment).get(_CHOICES, "{}")).get("values", {})
+    stored = json.loads(annotations_of(experiment).get(_CHOICES, "{}"))
+    if stored.get("version", _VERSION) != _VERSION:
+        raise InvalidInput(f"the annotation {_CHOICES} was written by a newer muster")
+    choices = stored.get("values", {})
     types = {"int": int, "double": float}
     return {
         each["name"]: choices.get(each["name"]) or types.get(each["parameterType"], str)

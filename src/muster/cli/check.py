@@ -9,7 +9,7 @@ from muster.client import checking
 from muster.client.submission import Wishes, prepare
 from muster.client.target import Target, Where
 from muster.client.templates import completed
-from muster.diagnosis.findings import Finding
+from muster.diagnosis.findings import Finding, by_severity
 from muster.diagnosis.wording import counted, listing
 from muster.manifest.document import Document
 
@@ -37,7 +37,7 @@ def command(where: Where, documents: list[Document], wishes: Wishes, form: str |
         found = [finding for each in submissions for finding in checking.check_alone(each)]
     else:
         found = on_target(where, try_on)
-    found = checking.in_order(found)
+    found = by_severity(found)
     if form:
         emit(findings.as_document(found), form)
     else:

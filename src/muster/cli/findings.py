@@ -1,27 +1,28 @@
 """Findings, for a person or for a program."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from textwrap import indent
+from dataclasses import asdict, replace
+from typing import Any
 
 import click
 
 from muster.client.lines import printable
-from muster.diagnosis.findings import Finding
+from muster.diagnosis.findings import Finding, lay_out
 from muster.objects import Obj
 
-_COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
+_STYLES: dict[str, dict[str, Any]] = {
+    "error": {"fg": "red", "bold": True},
+    "warning": {"fg": "yellow", "bold": True},
+    "note": {"fg": "blue", "bold": True},
+    "aside": {"dim": True},
+    "fix": {"fg": "green"},
+}
 
 
 def describe(finding: Finding) -> str:
-    severity = click.style(f"{finding.severity}:", fg=_COLOURS[finding.severity], bold=True)
-    headline = printable(": ".join(filter(None, (finding.where, finding.message))))
-    lines = [f"{severity} {headline} {click.style(f'[{finding.code}]', dim=True)}"]
-    lines += [f"  {click.style('|', dim=True)} {printable(line)}" for line in finding.evidence]
-    if finding.fix:
-        fix = indent(printable(finding.fix), "       ").lstrip()
-        lines.append(f"  {click.style('fix:', fg='green')} {fix}")
-    return "\n".join(lines)
+    texts: Obj = {key: printable(getattr(finding, key)) for key in ("where", "message", "fix")}
+    plain = replace(finding, **texts, evidence=tuple(map(printable, finding.evidence)))
+    return lay_out(plain, lambda text, part: click.style(text, **_STYLES[part]))
 
 
 def as_document(findings: Sequence[Finding]) -> Obj:

@@ -131,10 +131,7 @@ async def execute(target: Target, job: Job, replica: str | None, command: Sequen
 
 async def _set_suspended(target: Target, job: Job, suspended: bool) -> Job:
     _require_live(job)
-    patch: Obj = {"suspend": suspended}
-    for step in reversed(job.policy_path):
-        patch = {str(step): patch}
-    return await _patch(target, job, patch)
+    return await _patch(target, job, job.policy_patch(suspend=suspended))
 
 
 async def _patch(target: Target, job: Job, patch: Obj) -> Job:

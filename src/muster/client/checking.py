@@ -1,16 +1,13 @@
 """What is wrong with a submission, found before anything is created."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import get_args
 
 from muster.client.submission import Submission
 from muster.client.target import Target
-from muster.diagnosis.findings import Finding
+from muster.diagnosis.findings import Finding, by_severity
 from muster.diagnosis.preflight.rules import review
 from muster.frameworks.job import Job
 from muster.jobs.overrides import secret_name
-from muster.manifest.problems import Severity
 from muster.resources import SECRET
 
 
@@ -33,7 +30,7 @@ async def check(target: Target, submission: Submission, *, detach: bool = False)
         if not target.is_local and (job := submission.sample):
             tried = await _try_on_cluster(target, submission, job, detach=detach)
             found += [finding for finding in tried if not _repeats(finding, found)]
-    return in_order(found)
+    return by_severity(found)
 
 
 async def admit(target: Target, submission: Submission) -> list[Finding]:
@@ -41,11 +38,6 @@ async def admit(target: Target, submission: Submission) -> list[Finding]:
     if not submission.is_sound:
         return [finding for finding in submission.findings if finding.severity == "error"]
     return await target.review(submission)
-
-
-def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    """Errors first, and nothing twice."""
-    return sorted(dict.fromkeys(findings), key=lambda each: get_args(Severity).index(each.severity))
 
 
 def read_through(submission: Submission, *, for_cluster: bool = True) -> list[Finding]:

@@ -11,11 +11,13 @@ from muster.client.observer import Observer
 from muster.client.target import Target
 from muster.client.tracking import JobTracker
 from muster.client.workspaces import Workspace
+from muster.control.fan_out import for_each
 from muster.errors import Conflict, InvalidInput, NotFound
 from muster.frameworks.job import Job
 from muster.jobs.members import Member, Phase
 from muster.jobs.status import Status
-from muster.transfer.copying import Goal, Origin, copy, several_at_once
+from muster.transfer.copying import Goal, Origin, copy
+from muster.transfer.kit.index import THREADS
 from muster.transfer.movers import Here
 from muster.transfer.request import InBucket, OnClaim, locate, refuse_shared_places
 from muster.transfer.shipment import FETCHED, Order, Shipment
@@ -93,7 +95,8 @@ async def _to_bucket(
     with tempfile.TemporaryDirectory(prefix="muster-") as scratch:
         folder = Path(scratch, name)
         await _to_folder(space, shipment, name, folder, observer)
-        await several_at_once(
-            lambda path: bucket.write(bucket.key(path.relative_to(folder).as_posix()), path),
+        await for_each(
             filter(Path.is_file, folder.rglob("*")),
+            lambda path: bucket.write(bucket.key(path.relative_to(folder).as_posix()), path),
+            width=THREADS,
         )

@@ -16,7 +16,7 @@ from muster.jobs.cleanup import LINGER
 from muster.jobs.history import History
 from muster.jobs.members import Member
 from muster.jobs.status import Status
-from muster.objects import dig, named
+from muster.pods import container_state
 
 Log = AsyncIterator[bytes]
 Reader = Callable[[LogName, Log], Coroutine[Any, Any, None]]
@@ -168,10 +168,8 @@ class Follower:
         member = self._tracker.members.get(name.pod_uid)
         if member is None or not member.alive:
             return False
-        status = member.pod.get("status") or {}
-        entries = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
         restarts = member.pod["spec"].get("restartPolicy", "Never") != "Never"
-        return restarts or dig(named(entries, name.container), "state", "terminated") is None
+        return restarts or "terminated" not in container_state(member.pod, name.container)
 
 
 async def _from_file(path: Path, tail: int | None) -> Log:

@@ -15,6 +15,7 @@ from muster.frameworks.run import Run
 from muster.jobs import admission
 from muster.jobs.overrides import Overrides, override
 from muster.manifest.document import Document
+from muster.manifest.names import SUFFIX_LETTERS
 from muster.manifest.problems import Problem
 from muster.manifest.saved import as_submitted
 from muster.objects import Obj, dig
@@ -25,7 +26,6 @@ from muster.transfer.wiring import unwire
 from muster.tuning.experiment import Experiment
 from muster.tuning.labels import EXPERIMENT, TRIAL
 
-_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _OF_AN_EARLIER_RUN = (labels.HISTORY, labels.LOCAL_RUN, labels.SUBMITTED_FROM)
 
 
@@ -91,7 +91,7 @@ def prepare(documents: Sequence[Document], wishes: Wishes, namespace: str) -> li
 
 
 def unique_name(prefix: str) -> str:
-    return prefix + "".join(random.SystemRandom().choices(_SUFFIX_LETTERS, k=5))
+    return prefix + "".join(random.SystemRandom().choices(SUFFIX_LETTERS, k=5))
 
 
 def _prepare(

@@ -13,7 +13,7 @@ from muster.frameworks.run import Run
 from muster.jobs.cleanup import LINGER
 from muster.jobs.members import Member, members_of
 from muster.jobs.status import State, Status
-from muster.objects import Obj, uid_of
+from muster.objects import Obj, uid_of, version_of
 from muster.resources import POD, Resource
 
 R = TypeVar("R", bound=Run)
@@ -127,7 +127,7 @@ class JobTracker(Tracker[Job]):
 
     def _notice(self, pod: Obj) -> None:
         known = self.members.get(uid_of(pod))
-        if self.run.owns(pod) and not (known and _version(known.pod) >= _version(pod)):
+        if self.run.owns(pod) and not (known and version_of(known.pod) >= version_of(pod)):
             member = self.members[uid_of(pod)] = Member(self.run, pod)
             for listener in self.on_member:
                 listener(member)
@@ -135,7 +135,3 @@ class JobTracker(Tracker[Job]):
 
 async def current_members(target: Target, job: Job) -> list[Member]:
     return members_of(job, await target.backend.find(POD, job.namespace, labels=job.selector()))
-
-
-def _version(obj: Obj) -> int:
-    return int(obj["metadata"]["resourceVersion"])

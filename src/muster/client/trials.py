@@ -11,7 +11,7 @@ from muster.objects import Obj, is_owned_by, name_of
 from muster.tuning import planner
 from muster.tuning.experiment import Experiment
 from muster.tuning.ledger import Ledger
-from muster.tuning.trial import Trial
+from muster.tuning.trial import Trial, oldest_first
 
 
 async def trials_of(target: Target, experiment: Experiment) -> list[Trial]:
@@ -61,7 +61,4 @@ class ExperimentTracker(Tracker[Experiment]):
 
 
 def _in_order(experiment: Experiment, objects: list[Obj]) -> list[Trial]:
-    def order(trial: Trial) -> tuple[int, str]:
-        return trial.number or 0, trial.obj["metadata"]["creationTimestamp"]
-
-    return sorted((Trial(obj) for obj in objects if is_owned_by(obj, experiment.obj)), key=order)
+    return oldest_first(Trial(obj) for obj in objects if is_owned_by(obj, experiment.obj))

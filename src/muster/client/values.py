@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 
+from muster.manifest import names
 from muster.manifest.quantities import parse_quantity
 from muster.objects import Obj
 from muster.transfer.request import named_location
@@ -80,6 +81,6 @@ def pattern(text: str) -> re.Pattern[str]:
 
 
 def namespace(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+    if not names.is_label(text):
         raise ValueError(f"{text!r} is not a namespace: use lower-case letters, digits and '-'")
     return text

@@ -19,6 +19,7 @@ from muster.errors import AlreadyExists, MusterError, NotFound
 from muster.frameworks.job import Job
 from muster.jobs.status import Status
 from muster.objects import Labels, Obj, annotations_of, dig, merge_patch
+from muster.pods import container_statuses
 from muster.resources import EVENT, POD, Resource
 from muster.transfer.shipment import FETCHED, has_outputs
 from muster.tuning.experiment import Experiment
@@ -156,9 +157,8 @@ def _labels(how: Obj) -> Labels:
 def _readable(obj: Obj) -> Obj:
     """With the fields that a cluster would have filled in, and the SDKs' models insist on."""
     if obj["kind"] == POD.kind:
-        for group in ("initContainerStatuses", "containerStatuses"):
-            for entry in dig(obj, "status", group, default=()):
-                entry.update({"image": "", "imageID": "", **entry})
+        for entry in container_statuses(obj):
+            entry.update({"image": "", "imageID": "", **entry})
     elif obj["kind"].endswith("Job"):
         obj["spec"].setdefault("runPolicy", {})
     return obj

@@ -1,12 +1,11 @@
 """Carry out a plan, in an order that is safe to be killed in."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import TypeVar
 
 from muster.backends.interface import Backend
 from muster.control import writing
+from muster.control.fan_out import for_each
 from muster.control.inventory import Inventory
 from muster.control.recorder import Recorder
 from muster.control.throttle import URGENT_WIDTH, Throttle
@@ -26,7 +25,6 @@ from muster.objects import Obj, labels_of, name_of
 from muster.resources import SECRET, Resource
 
 _EVENTS_PER_KIND = 10
-_Item = TypeVar("_Item")
 _Turn = Callable[[], AbstractAsyncContextManager[None]]
 
 
@@ -53,8 +51,8 @@ class Applier:
         only_launches = plan.pods and not (plan.history or plan.patches or plan.deletions)
         if not only_launches:
             on_stored(await self.store(job, plan, urgent))
-        await _for_each(plan.patches, self._patch)
-        await _for_each(plan.deletions, self._delete)
+        await for_each(plan.patches, self._patch, width=URGENT_WIDTH)
+        await for_each(plan.deletions, self._delete, width=URGENT_WIDTH)
         self._report(job, "Delete", [deletion.obj for deletion in plan.deletions])
         await self._create_all(job, plan.prerequisites, urgent)
         await self._create_all(job, plan.pods, urgent)
@@ -99,7 +97,7 @@ class Applier:
                 raise Refused(obj, error) from error
 
         try:
-            await _for_each(objects, create)
+            await for_each(objects, create, width=URGENT_WIDTH)
         finally:
             self._report(job, "Create", created)
 
@@ -121,26 +119,3 @@ class Applier:
             for name in names:
                 message = f"{verb}d {kind.lower()}: {name}"
                 self._recorder.record(job, Event("Normal", f"Successful{verb}{kind}", message))
-
-
-async def _for_each(items: Sequence[_Item], act: Callable[[_Item], Awaitable[None]]) -> None:
-    """Act on several at a time. After a failure, finish those begun and begin no more.
-
-    The earliest item's failure is raised, so that the same trouble always reads the same.
-    """
-    waiting = enumerate(items)
-    failures: dict[int, Exception] = {}
-
-    async def work() -> None:
-        for position, item in waiting:
-            try:
-                await act(item)
-            except Exception as error:
-                failures[position] = error
-            if failures:
-                return
-
-    width = min(len(items), URGENT_WIDTH)
-    await (asyncio.gather(*(work() for _ in range(width))) if width > 1 else work())
-    if failures:
-        raise failures[min(failures)]

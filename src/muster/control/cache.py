@@ -5,15 +5,11 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from muster.backends import clock
 from muster.backends.interface import Change, Snapshot
-from muster.objects import Obj, uid_of
+from muster.objects import Obj, uid_of, version_of
 from muster.times import timestamp
 
 Key = tuple[str, str]
 """A job's namespace and name."""
-
-
-def _version(obj: Obj) -> int:
-    return int(obj["metadata"]["resourceVersion"])
 
 
 class Cache:
@@ -43,7 +39,7 @@ class Cache:
             if isinstance(news, Snapshot):
                 self._resync(news)
                 continue
-            self._watched_to = _version(news.obj)
+            self._watched_to = version_of(news.obj)
             if news.deleted:
                 self._drop(news.obj)
             else:
@@ -52,7 +48,7 @@ class Cache:
     def record(self, written: Obj) -> None:
         """Take in the result of our own write, so that no plan is made from the state before it."""
         # Once the watch has passed this version it knows better: the object may be gone.
-        if _version(written) > self._watched_to:
+        if version_of(written) > self._watched_to:
             self._put(written)
 
     def record_deletion(self, obj: Obj, *, force: bool = False) -> None:
@@ -68,7 +64,7 @@ class Cache:
         self._watched_to = int(snapshot.version)
         listed = {uid_of(obj) for obj in snapshot.objects}
         for obj in self:
-            if uid_of(obj) not in listed and _version(obj) <= self._watched_to:
+            if uid_of(obj) not in listed and version_of(obj) <= self._watched_to:
                 self._drop(obj)
         for obj in snapshot.objects:
             self._put(obj)
@@ -80,7 +76,7 @@ class Cache:
         uid, key = uid_of(obj), self._key_of(obj)
         if uid in self._keys:
             known = self._groups[self._keys[uid]][uid]
-            if _version(known) >= _version(obj):
+            if version_of(known) >= version_of(obj):
                 return
             if self._keys[uid] != key:
                 self._drop(known)

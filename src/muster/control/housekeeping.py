@@ -12,6 +12,7 @@ from muster.frameworks.registry import KINDS, view
 from muster.jobs.cleanup import expires_at
 from muster.jobs.status import State, Status
 from muster.objects import Obj, dig, is_deleting, owners_of, patch_between
+from muster.pods import is_alive
 from muster.resources import POD
 from muster.times import timestamp
 from muster.tuning.experiment import Experiment
@@ -45,7 +46,7 @@ def recover(backend: LocalBackend, lock: RunLock) -> None:
     for pod in pods_of(backend, lock.job_uid):
         if is_deleting(pod):
             backend.store.delete(pod, force=True)
-        elif dig(pod, "status", "phase") not in ("Succeeded", "Failed"):
+        elif is_alive(pod):
             with suppress(NotFound):
                 backend.store.patch(pod, {"status": _killed(pod)})
         backend.output_bell(owners_of(pod)[0]["uid"]).ring()

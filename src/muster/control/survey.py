@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from muster.backends.interface import Backend
 from muster.diagnosis.capacity.cluster import ClusterFacts
-from muster.errors import Forbidden, NotFound
+from muster.errors import Forbidden, MusterError, NotFound
 from muster.objects import Obj, labels_of, name_of, uid_of
 from muster.resources import CONFIG_MAP, NODE, POD, QUOTA
 
@@ -26,8 +26,12 @@ class Reader:
         try:
             return await request
         except Forbidden as refusal:
-            self.unread[subject] = str(refusal).partition(": ask ")[0]
+            self.note(subject, refusal)
             return None
+
+    def note(self, subject: str, failure: MusterError) -> None:
+        """Without its advice: asking for a right is too much for a thing that only adds detail."""
+        self.unread[subject] = str(failure).partition(": ask ")[0]
 
 
 async def survey(backend: Backend, namespace: str) -> ClusterFacts:

@@ -1,7 +1,9 @@
 """What `check` and `why` have to say."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Self
+from textwrap import indent
+from typing import Self, get_args
 
 from muster.manifest.document import Document
 from muster.manifest.problems import Problem, Severity
@@ -19,10 +21,7 @@ class Finding:
     fix: str = ""
 
     def __str__(self) -> str:
-        headline = ": ".join(filter(None, (self.severity, self.where, self.message)))
-        lines = [f"{headline} [{self.code}]", *(f"  | {line}" for line in self.evidence)]
-        fix = "  fix: " + self.fix.replace("\n", "\n       ")
-        return "\n".join([*lines, fix] if self.fix else lines)
+        return lay_out(self, lambda text, part: text)
 
     @classmethod
     def of(cls, problem: Problem, document: Document) -> Self:
@@ -33,3 +32,20 @@ class Finding:
             message=problem.message,
             fix=problem.fix,
         )
+
+
+def lay_out(finding: Finding, paint: Callable[[str, str], str]) -> str:
+    """`paint` is given each mark, and what it stands for: a severity, `aside` or `fix`."""
+    headline = ": ".join(filter(None, (finding.where, finding.message)))
+    severity = paint(f"{finding.severity}:", finding.severity)
+    code = paint(f"[{finding.code}]", "aside")
+    lines = [f"{severity} {headline} {code}"]
+    lines += [f"  {paint('|', 'aside')} {line}" for line in finding.evidence]
+    if finding.fix:
+        lines.append(f"  {paint('fix:', 'fix')} {indent(finding.fix, ' ' * 7).lstrip()}")
+    return "\n".join(lines)
+
+
+def by_severity(findings: Iterable[Finding]) -> list[Finding]:
+    """Errors first, and otherwise in the order given. Nothing comes twice."""
+    return sorted(dict.fromkeys(findings), key=lambda each: get_args(Severity).index(each.severity))

@@ -19,3 +19,9 @@ def listing(names: Iterable[str], *, word: str = "and") -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def in_state(state: str) -> str:
+    """The rest of a sentence about a run: `has failed`."""
+    phrases = {"Created": "is starting", "Succeeded": "has succeeded", "Failed": "has failed"}
+    return phrases.get(state, f"is {state.lower()}")

@@ -13,9 +13,10 @@ from muster.frameworks import labels, run_policy
 from muster.frameworks.containers import has_variable, set_variables
 from muster.frameworks.replicas import Replica, Role
 from muster.frameworks.run import Run
-from muster.frameworks.run_policy import COUNT, RunPolicy
+from muster.frameworks.run_policy import RunPolicy
 from muster.frameworks.site import Site
 from muster.manifest.problems import FieldPath, Problem
+from muster.manifest.shapes import COUNT
 from muster.objects import Obj, dig, is_owned_by, labels_of, named
 
 Variables = Mapping[str, str | Obj]
@@ -74,6 +75,14 @@ class Job(Run):
     def python_command(cls, python: str, arguments: Sequence[str], *, processes: int) -> list[str]:
         """How a Python program is started so that each of a worker's processes runs it."""
         return [python, *arguments]
+
+    @classmethod
+    def policy_patch(cls, **fields: object) -> Obj:
+        """A merge patch that sets fields of the run policy, wherever this kind keeps it."""
+        patch: Obj = fields
+        for step in reversed(cls.policy_path):
+            patch = {str(step): patch}
+        return patch
 
     def with_workers(self, count: int) -> Obj:
         """The object with `count` replicas that train, a Master or Chief among them."""

@@ -7,9 +7,9 @@ from typing import ClassVar
 from muster.frameworks.containers import gpus_of
 from muster.frameworks.job import Job, Variables
 from muster.frameworks.replicas import Replica
-from muster.frameworks.run_policy import COUNT, FLAG, POSITIVE, TEXT
 from muster.frameworks.site import Site
 from muster.manifest.problems import Problem
+from muster.manifest.shapes import COUNT, FLAG, POSITIVE, TEXT
 from muster.objects import Obj, merge_patch
 from muster.resources import AUTOSCALER, Resource
 

@@ -1,9 +1,10 @@
 """Roles, their replicas, and where replicas can be reached."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from muster.manifest.problems import FieldPath
-from muster.objects import Obj
+from muster.objects import Obj, dig
 
 
 class Replica(NamedTuple):
@@ -26,6 +27,12 @@ class Role(NamedTuple):
     @property
     def pod_path(self) -> FieldPath:
         return (*self.path, "template", "spec")
+
+    def containers(self) -> Iterator[tuple[FieldPath, Obj]]:
+        """Each with its place in the manifest, the init containers first."""
+        for group in ("initContainers", "containers"):
+            for position, container in enumerate(dig(self.template, "spec", group, default=())):
+                yield (*self.pod_path, group, position), container
 
 
 class Address(NamedTuple):

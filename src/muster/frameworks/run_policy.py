@@ -3,14 +3,11 @@
 from datetime import timedelta
 from typing import NamedTuple, Self
 
+from muster.manifest.shapes import COUNT, FLAG, POSITIVE, TEXT
 from muster.objects import Obj
 
 EXTERNAL_MANAGER = "kueue.x-k8s.io/multikueue"
 
-COUNT: Obj = {"type": "integer", "format": "int32", "minimum": 0}
-POSITIVE: Obj = {**COUNT, "minimum": 1}
-TEXT: Obj = {"type": "string"}
-FLAG: Obj = {"type": "boolean"}
 CLEAN_POD_POLICY: Obj = {"type": "string", "enum": ["None", "Running", "All"]}
 
 SCHEMA: Obj = {

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from muster.frameworks.job import Job, Variables
 from muster.frameworks.replicas import Replica
-from muster.frameworks.run_policy import FLAG
 from muster.frameworks.site import Site
 from muster.manifest.problems import Problem
+from muster.manifest.shapes import FLAG
 from muster.objects import Obj
 from muster.resources import Resource
 

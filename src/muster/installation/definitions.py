@@ -3,13 +3,13 @@
 from muster.frameworks.job import Job
 from muster.frameworks.registry import KINDS
 from muster.frameworks.run import Run
+from muster.manifest.shapes import ANY_OBJECT
 from muster.objects import Obj
 from muster.resources import CRD
 from muster.tuning.experiment import Experiment
 from muster.tuning.trial import Trial
 
 _KEEP_UNKNOWN: Obj = {"x-kubernetes-preserve-unknown-fields": True}
-_ANY_OBJECT: Obj = {"type": "object", **_KEEP_UNKNOWN}
 _QUANTITY: Obj = {"x-kubernetes-int-or-string": True}
 
 
@@ -45,11 +45,11 @@ def _definition(name: str, family: list[type[Run]]) -> Obj:
 
 def _version(kind: type[Run], *, stored: bool, shared: bool) -> Obj:
     # Katib's own SDK sends fields of the wrong type, so the operator judges an experiment.
-    spec = _job_spec(kind, shared=shared) if issubclass(kind, Job) else _ANY_OBJECT
+    spec = _job_spec(kind, shared=shared) if issubclass(kind, Job) else ANY_OBJECT
     root = {
         "type": "object",
         "required": ["spec"],
-        "properties": {"spec": spec, "status": _ANY_OBJECT},
+        "properties": {"spec": spec, "status": ANY_OBJECT},
     }
     return {
         "name": kind.resource.version,
@@ -72,7 +72,7 @@ def _job_spec(kind: type[Job], *, shared: bool) -> Obj:
 def _structural(schema: Obj) -> Obj:
     """A copy in the dialect of CRDs. Kubernetes' own types are checked when they are used."""
     if "$ref" in schema:
-        return dict(_QUANTITY if schema["$ref"] == "Quantity" else _ANY_OBJECT)
+        return dict(_QUANTITY if schema["$ref"] == "Quantity" else ANY_OBJECT)
     if schema.get("format") in ("quantity", "int-or-string"):
         return dict(_QUANTITY)
     copy = dict(schema)

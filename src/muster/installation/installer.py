@@ -11,6 +11,7 @@ from muster.errors import InvalidInput, MusterError, NotFound, TimedOut
 from muster.installation import bundle, upstream
 from muster.installation.readiness import Holdup, definition_holdup, image_of, operator_holdup
 from muster.objects import Obj, dig, has_labels, merge_patch, name_of, namespace_of
+from muster.pods import is_alive
 from muster.resources import CRD, DEPLOYMENT, LEASE, POD, SERVICE_ACCOUNT, Resource
 from muster.times import format_duration
 
@@ -155,7 +156,7 @@ class Installer:
 
         async def holdup() -> Holdup | None:
             pods = await self._backend.find(POD, namespace, labels=labels["labels"])
-            left = [pod for pod in pods if pod["status"]["phase"] not in ("Failed", "Succeeded")]
+            left = [*filter(is_alive, pods)]
             return Holdup(f"pod {name_of(left[0])} is still there") if left else None
 
         await self._wait(f"{_describe(deployment)} has not stopped", holdup)

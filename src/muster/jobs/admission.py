@@ -1,24 +1,23 @@
 """Whether a job can run at all. The client asks before it submits, and the operator asks again."""
 
 import difflib
-import re
 from collections.abc import Iterator
 
 from muster.errors import InvalidInput
 from muster.frameworks import labels
 from muster.frameworks.containers import all_containers
-from muster.frameworks.job import Job
+from muster.frameworks.job import MOST_REPLICAS, Job
 from muster.frameworks.registry import KINDS, kind_of
 from muster.frameworks.replicas import Replica, Role
+from muster.frameworks.run import Run
+from muster.manifest import names
 from muster.manifest.document import Document
 from muster.manifest.problems import Problem
 from muster.manifest.schema import conform
+from muster.manifest.shapes import ANY_OBJECT, TEXT
 from muster.objects import Obj, annotations_of, dig, named
 from muster.times import parse_duration
 
-MOST_REPLICAS = 4096
-_LONGEST_NAME = 63
-_DNS_LABEL = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
 _TRAINER_KINDS = ("TrainJob", "TrainingRuntime", "ClusterTrainingRuntime")
 
 
@@ -27,22 +26,26 @@ def is_fatal(problem: Problem) -> bool:
     return problem.severity == "error" and problem.code != "unknown-field"
 
 
+def conform_run(document: Document, kind: type[Run]) -> tuple[Obj, list[Problem]]:
+    fields = {
+        "apiVersion": TEXT,
+        "kind": TEXT,
+        "metadata": {"$ref": "ObjectMeta"},
+        "spec": kind.spec_schema(),
+        "status": ANY_OBJECT,
+    }
+    schema = {"type": "object", "required": ["spec"], "properties": fields}
+    obj, problems = conform(document, schema)
+    obj.setdefault("metadata", {})
+    return obj, problems
+
+
 def parse(document: Document) -> tuple[Job, list[Problem]]:
     """The job with its values in their right types, and what was wrong with its shape."""
     kind = kind_of(document.obj)
     if kind is None:
         raise InvalidInput(document.describe(_unsupported(document.obj)))
-    text = {"type": "string"}
-    fields = {
-        "apiVersion": text,
-        "kind": text,
-        "metadata": {"$ref": "ObjectMeta"},
-        "spec": kind.spec_schema(),
-        "status": {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
-    }
-    schema = {"type": "object", "required": ["spec"], "properties": fields}
-    obj, problems = conform(document, schema)
-    obj.setdefault("metadata", {})
+    obj, problems = conform_run(document, kind)
     return kind(obj), problems
 
 
@@ -67,7 +70,7 @@ def size_problems(job: Job) -> Iterator[Problem]:
 
 def _unsupported(obj: Obj) -> Problem:
     kind, version = obj.get("kind"), obj.get("apiVersion")
-    names = list(dict.fromkeys(each.resource.kind for each in KINDS))
+    known = list(dict.fromkeys(each.resource.kind for each in KINDS))
     if versions := [each.resource.api_version for each in KINDS if each.resource.kind == kind]:
         fix = f"use `apiVersion: {' or '.join(versions)}`"
         return Problem(("apiVersion",), f"{kind} {version} is not supported", fix)
@@ -75,21 +78,20 @@ def _unsupported(obj: Obj) -> Problem:
         message = f"{kind} (Kubeflow Trainer v2) is not supported"
     else:
         message = f"the kind {kind} is not supported"
-        lowered = {name.lower(): name for name in names}
+        lowered = {name.lower(): name for name in known}
         if close := difflib.get_close_matches(str(kind).lower(), lowered, n=1, cutoff=0.8):
             return Problem(("kind",), message, f"did you mean `kind: {lowered[close[0]]}`?")
-    return Problem(("kind",), message, f"write the job as one of {', '.join(names)}")
+    return Problem(("kind",), message, f"write the job as one of {', '.join(known)}")
 
 
 def _name_problems(job: Job) -> Iterator[Problem]:
     last = [Replica(role.name, role.size - 1) for role in job.roles.values() if role.size]
     longest = max((job.pod_name(replica) for replica in last), key=len)
     # Kubernetes shortens the names of its own Jobs' pods.
-    room = _LONGEST_NAME - (0 if job.native else len(longest) - len(job.name))
-    tidied = re.sub(r"[^a-z0-9]+", "-", job.name.lower()).lstrip("-0123456789")
-    fix = f"use `name: {tidied[:room].rstrip('-') or 'job'}`"
+    room = names.LONGEST - (0 if job.native else len(longest) - len(job.name))
+    fix = f"use `name: {names.as_run_name(job.name, room) or 'job'}`"
     spelling = job.name.replace(".", "-").lstrip("0123456789-") if job.native else job.name
-    if not _DNS_LABEL.fullmatch(spelling):
+    if not names.is_run_name(spelling):
         message = (
             f"{job.name!r} is not a valid name: it takes lower-case letters, digits and '-', "
             "and starts with a letter"
@@ -97,10 +99,10 @@ def _name_problems(job: Job) -> Iterator[Problem]:
         yield Problem(("metadata", "name"), message, fix, "invalid-name")
     elif len(job.name) > room:
         message = (
-            f"the name leaves no room for its pods': {longest} is over {_LONGEST_NAME} characters"
+            f"the name leaves no room for its pods': {longest} is over {names.LONGEST} characters"
         )
         yield Problem(("metadata", "name"), message, fix, "invalid-name")
-    if job.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", job.namespace):
+    if job.namespace and not names.is_label(job.namespace):
         fix = "use up to 63 lower-case letters, digits and '-'"
         message = f"{job.namespace!r} is not a valid namespace"
         yield Problem(("metadata", "namespace"), message, fix, "invalid-name")
@@ -117,14 +119,12 @@ def _role_problems(job: Job, role: Role) -> Iterator[Problem]:
         fix = "add `containers`, with a name, an image and a command"
         yield Problem(role.pod_path, f"{role.name} has no container", fix, "invalid-pod-spec")
         return
-    for group in ("initContainers", "containers"):
-        for position, container in enumerate(role.template["spec"].get(group) or ()):
-            if not container.get("image"):
-                path = (*role.pod_path, group, position)
-                fix = "add `image:`, or pass --image"
-                yield Problem(path, "the container has no image", fix, "invalid-pod-spec")
-    names = [container.get("name") for container in all_containers(role.template["spec"])]
-    if len(set(names)) < len(names):
+    for path, container in role.containers():
+        if not container.get("image"):
+            fix = "add `image:`, or pass --image"
+            yield Problem(path, "the container has no image", fix, "invalid-pod-spec")
+    used = [container.get("name") for container in all_containers(role.template["spec"])]
+    if len(set(used)) < len(used):
         message, fix = "two containers have the same name", "give each a name of its own"
         yield Problem((*role.pod_path, "containers"), message, fix, "invalid-pod-spec")
     if job.port_name and not named(containers, job.container_name):

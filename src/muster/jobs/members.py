@@ -21,6 +21,7 @@ from muster.objects import (
     named,
     uid_of,
 )
+from muster.pods import container_statuses, is_alive
 from muster.times import parse_time
 
 # Not `Evicted`: alone, that also covers a pod that overran its own storage limit.
@@ -124,8 +125,7 @@ class Member:
 
     @property
     def alive(self) -> bool:
-        """Whether the pod still holds resources, if only for a sidecar."""
-        return self._status.get("phase") not in (Phase.SUCCEEDED, Phase.FAILED)
+        return is_alive(self.pod)
 
     @property
     def scheduled(self) -> bool:
@@ -170,13 +170,9 @@ class Member:
 
     def started_containers(self) -> list[str]:
         """The containers that have a log, in the order in which they started."""
-        entries = [
-            *(self._status.get("initContainerStatuses") or ()),
-            *(self._status.get("containerStatuses") or ()),
-        ]
         return [
             entry["name"]
-            for entry in entries
+            for entry in container_statuses(self.pod)
             if dig(entry, "state", "running") is not None or _termination(entry)
         ]
 

@@ -26,12 +26,12 @@ class Reference(NamedTuple):
 
 
 def references(role: Role) -> Iterator[Reference]:
-    for path, holder in _holders(role.template.get("spec") or {}):
+    for path, holder in _holders(role):
         for field, kind in _KINDS.items():
             target = holder.get(field)
             if target and not target.get("optional"):
                 name = target.get("name") or target.get("secretName") or target.get("claimName", "")
-                yield Reference(kind, name, (*role.pod_path, *path, field))
+                yield Reference(kind, name, (*path, field))
 
 
 def pull_secrets(role: Role) -> Iterator[Reference]:
@@ -46,14 +46,14 @@ def keys_wanted(job: Obj, reference: Reference) -> list[str]:
     return [target["key"]] if "key" in target else [item["key"] for item in target.get("items", ())]
 
 
-def _holders(spec: Obj) -> Iterator[tuple[FieldPath, Obj]]:
-    for position, volume in enumerate(spec.get("volumes") or ()):
-        yield ("volumes", position), volume
+def _holders(role: Role) -> Iterator[tuple[FieldPath, Obj]]:
+    for position, volume in enumerate(dig(role.template, "spec", "volumes", default=())):
+        path: FieldPath = (*role.pod_path, "volumes", position)
+        yield path, volume
         for number, source in enumerate(dig(volume, "projected", "sources", default=())):
-            yield ("volumes", position, "projected", "sources", number), source
-    for group in ("initContainers", "containers"):
-        for position, container in enumerate(spec.get(group) or ()):
-            for number, bulk in enumerate(container.get("envFrom") or ()):
-                yield (group, position, "envFrom", number), bulk
-            for number, entry in enumerate(container.get("env") or ()):
-                yield (group, position, "env", number, "valueFrom"), entry.get("valueFrom") or {}
+            yield (*path, "projected", "sources", number), source
+    for path, container in role.containers():
+        for number, bulk in enumerate(container.get("envFrom") or ()):
+            yield (*path, "envFrom", number), bulk
+        for number, entry in enumerate(container.get("env") or ()):
+            yield (*path, "env", number, "valueFrom"), entry.get("valueFrom") or {}

@@ -20,6 +20,8 @@ class State(StrEnum):
 
 
 ENDINGS = (State.SUCCEEDED, State.FAILED)
+INTERRUPTIONS = ("Interrupted", "SupervisorLost", "TimedOut")
+"""The reasons of a local run that was ended from outside."""
 
 
 class Status:

@@ -28,7 +28,7 @@ def format_quantity(amount: Decimal, resource_name: str) -> str:
         unit = next((unit for unit, size in _FRACTIONS.items() if _divides(size, amount)), "n")
         return f"{(amount / _UNITS[unit]).to_integral_value(ROUND_UP):f}{unit}"
     spellings = [str(int(amount))]
-    if amount and _counts_bytes(resource_name):
+    if amount and is_bytes(resource_name):
         sizes = (_BINARY | _DECIMAL).items()
         spellings += [
             f"{int(amount / size)}{unit}" for unit, size in sizes if _divides(size, amount)
@@ -56,5 +56,5 @@ def _divides(size: Decimal, amount: Decimal) -> bool:
     return count == count.to_integral_value()
 
 
-def _counts_bytes(resource_name: str) -> bool:
+def is_bytes(resource_name: str) -> bool:
     return resource_name.endswith(("memory", "storage")) or "hugepages-" in resource_name

@@ -12,7 +12,7 @@ from muster.backends.kubernetes.ssh_keys import make_ssh_key
 from muster.control.controller import Controller
 from muster.control.experiments.controller import ExperimentController
 from muster.control.inventory import Scope
-from muster.errors import MusterError
+from muster.errors import MusterError, first_of
 from muster.frameworks.registry import KINDS
 from muster.frameworks.site import ClusterSite
 from muster.jobs.plan import Settings
@@ -104,13 +104,6 @@ async def serve(options: Options) -> None:
             asyncio.get_running_loop().add_signal_handler(number, running.cancel)
         await asyncio.wait([running])
     if not running.cancelled() and (failure := running.exception()):
-        raise _plainest(failure)
+        first = first_of(failure)
+        raise first if isinstance(first, MusterError) else failure
     log.info("stopped")
-
-
-def _plainest(failure: BaseException) -> BaseException:
-    """Many tasks fail together when a right is missing, and one of them says it all."""
-    first = failure
-    while isinstance(first, BaseExceptionGroup):
-        first = first.exceptions[0]
-    return first if isinstance(first, MusterError) else failure

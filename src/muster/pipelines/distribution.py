@@ -18,6 +18,7 @@ from muster.frameworks.mpi.v1 import MPIJobV1
 from muster.frameworks.pytorch import PyTorchJob
 from muster.frameworks.tensorflow import TFJob
 from muster.jobs.overrides import UNSET_IMAGE
+from muster.manifest.names import as_label
 from muster.manifest.spelling import near_miss
 from muster.objects import Obj
 
@@ -105,7 +106,7 @@ class Machine:
 
 def job_name(model_name: str, now: datetime) -> str:
     """Short enough for the names of its pods, and unlike that of a job of the same second."""
-    stem = re.sub(r"[^a-z0-9]+", "-", model_name.lower())[:_LONGEST_MODEL_NAME].strip("-")
+    stem = as_label(model_name, _LONGEST_MODEL_NAME)
     return unique_name(f"job-{stem or 'model'}-{now:%Y%m%d%H%M%S}-")
 
 

@@ -15,7 +15,7 @@ from muster.errors import InvalidInput, NotFound
 from muster.frameworks.job import Job
 from muster.jobs.overrides import Overrides
 from muster.manifest.document import Document
-from muster.objects import dig
+from muster.objects import dig, merge_patch
 from muster.pipelines.distribution import Distribution, Machine, build, job_name
 from muster.pipelines.specification import MODEL, MODEL_CHILD, Program
 from muster.pipelines.venue import KEY_VARIABLES, Venue
@@ -51,10 +51,7 @@ async def submission_for(training: Training, venue: Venue, landing: Path) -> Sub
     job = build(name, program.command, distribution, training.machine)
     # If the step is killed outright, this is all that ends the job.
     deadline = int((training.timeout + _TIME_TO_CLEAR_UP).total_seconds())
-    policy = job.obj
-    for key in job.policy_path:
-        policy = policy.setdefault(str(key), {})
-    policy["activeDeadlineSeconds"] = deadline
+    job = type(job)(merge_patch(job.obj, job.policy_patch(activeDeadlineSeconds=deadline)))
 
     shared = venue.shared_claim(training.mount, training.claim)
     is_there = target.is_local and Path(training.mount).is_dir()

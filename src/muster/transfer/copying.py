@@ -1,10 +1,10 @@
 """Move a folder from one mover to another: only the pieces that are lacking, several at once."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
+from muster.control.fan_out import for_each
 from muster.errors import Unavailable
 from muster.transfer.kit.index import THREADS, Changed, Index, TransferError
 from muster.transfer.movers import Mover
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 _TRIES = 3
 _BAR_WIDTH = 30
-_Item = TypeVar("_Item")
 
 
 class Progress(NamedTuple):
@@ -135,26 +134,7 @@ async def _receive(
         progress = progress._replace(done=progress.done + size, sent=progress.sent + size * is_new)
         watch(progress)
 
-    await several_at_once(move, missing)
+    await for_each(missing, move, width=THREADS)
     await goal.mover.call("finish")
     watch(progress := progress._replace(finished=True))
     return progress
-
-
-async def several_at_once(act: Callable[[_Item], Awaitable[None]], items: Iterable[_Item]) -> None:
-    """After a failure, what has been begun is finished: a thread cannot be cancelled."""
-    waiting = iter(items)
-    failures: list[Exception] = []
-
-    async def work() -> None:
-        for item in waiting:
-            try:
-                await act(item)
-            except Exception as error:
-                failures.append(error)
-            if failures:
-                return
-
-    await asyncio.gather(*(work() for _ in range(THREADS)))
-    if failures:
-        raise failures[0]

@@ -9,6 +9,7 @@ from muster.backends.interface import Backend, Snapshot
 from muster.errors import Forbidden, MusterError, Unavailable
 from muster.frameworks.job import Job
 from muster.objects import Obj, condition, dig, name_of, namespace_of, owner_reference
+from muster.pods import is_alive
 from muster.resources import EVENT, POD
 from muster.transfer.kit.wire import HEARTBEAT
 from muster.transfer.wiring import like
@@ -102,7 +103,7 @@ async def _until_running(backend: Backend, pod: Obj) -> None:
             if "running" in state:
                 return
             ending = state.get("terminated") or state.get("waiting") or dig(seen, 0, "status") or {}
-            over = not seen or dig(seen, 0, "status", "phase") in ("Failed", "Succeeded")
+            over = not any(map(is_alive, seen))
             if over or ending.get("reason") in _HOPELESS:
                 cause = ending.get("message") or ending.get("reason", "it was deleted")
                 raise Unavailable(

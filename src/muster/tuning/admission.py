@@ -1,7 +1,6 @@
 """Whether an Experiment can run at all. The client asks first, and the controller asks again."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 
 from muster.errors import InvalidInput
@@ -13,10 +12,10 @@ from muster.jobs import admission
 from muster.jobs.admission import is_fatal
 from muster.jobs.children import make_pod
 from muster.jobs.plan import Settings
+from muster.manifest import names
 from muster.manifest.document import Document
 from muster.manifest.problems import Problem, format_path
 from muster.manifest.reading import read_documents
-from muster.manifest.schema import conform
 from muster.objects import Obj, dig, has_labels, name_of, named, namespace_of
 from muster.resources import CONFIG_MAP
 from muster.tuning import search_spec
@@ -30,16 +29,7 @@ _LONGEST_NAME = 40
 
 def parse(document: Document) -> tuple[Experiment, list[Problem]]:
     """The Experiment with its values in their right types, and what was wrong with its shape."""
-    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    fields = {
-        "apiVersion": {"type": "string"},
-        "kind": {"type": "string"},
-        "metadata": {"$ref": "ObjectMeta"},
-        "spec": Experiment.spec_schema(),
-        "status": anything,
-    }
-    obj, problems = conform(document, {"required": ["spec"], "properties": fields})
-    obj.setdefault("metadata", {})
+    obj, problems = admission.conform_run(document, Experiment)
     if written := dig(obj, *INLINE):
         lines = document.written and document.written.nearest(INLINE)
         normalised, faults = normalise(Document(written, document.source, lines))
@@ -97,13 +87,12 @@ def in_experiment(experiment: Experiment, problem: Problem) -> Problem:
 
 def _name_problems(experiment: Experiment) -> Iterator[Problem]:
     name = experiment.name
-    if len(name) > _LONGEST_NAME or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
-        tidied = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("-0123456789")
+    if len(name) > _LONGEST_NAME or not names.is_run_name(name):
         yield Problem(
             ("metadata", "name"),
             f"{name!r} is not a valid name for an Experiment: it takes up to {_LONGEST_NAME} "
             "lower-case letters, digits and '-', and starts with a letter",
-            f"use `name: {tidied[:_LONGEST_NAME].rstrip('-') or 'search'}`",
+            f"use `name: {names.as_run_name(name, _LONGEST_NAME) or 'search'}`",
             "invalid-name",
         )
 

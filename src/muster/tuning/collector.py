@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from muster.frameworks.run_policy import TEXT
 from muster.manifest.problems import Problem
+from muster.manifest.shapes import ANY_OBJECT, TEXT
 from muster.objects import Obj, dig
 from muster.tuning.filters import DEFAULT_FILTER, compile_filter
 
@@ -15,7 +15,6 @@ _DEFAULT_SOURCES = {
     FILE: {"path": "/var/log/katib/metrics.log", "kind": "File", "format": "TEXT"},
     EVENTS: {"path": "/var/log/katib/tfevent/", "kind": "Directory"},
 }
-_ANY: Obj = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 SCHEMA: Obj = {
     "type": "object",
@@ -24,7 +23,7 @@ SCHEMA: Obj = {
             "type": "object",
             "properties": {
                 "kind": {"type": "string", "enum": [STDOUT, FILE, EVENTS, *_REFUSED]},
-                "customCollector": _ANY,
+                "customCollector": ANY_OBJECT,
             },
         },
         "source": {
@@ -42,7 +41,7 @@ SCHEMA: Obj = {
                     "type": "object",
                     "properties": {"metricsFormat": {"type": "array", "items": TEXT}},
                 },
-                "httpGet": _ANY,
+                "httpGet": ANY_OBJECT,
             },
         },
     },

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from muster.frameworks.run import Run
 from muster.manifest.problems import FieldPath
+from muster.manifest.shapes import ANY_OBJECT, COUNT, FLAG, POSITIVE, TEXT
 from muster.objects import Obj, dig
 from muster.resources import Resource
 from muster.tuning import labels
@@ -14,32 +15,27 @@ TEMPLATE: FieldPath = ("spec", "trialTemplate")
 INLINE: FieldPath = (*TEMPLATE, "trialSpec")
 
 _DEFAULT_PARALLELISM = 3
-_TEXT: Obj = {"type": "string"}
 
 
 def _record(*required: str, **fields: Obj) -> Obj:
     return {"type": "object", "required": list(required), "properties": fields}
 
 
-def _count(least: int) -> Obj:
-    return {"type": "integer", "format": "int32", "minimum": least}
-
-
 _CONFIG_MAP_KEYS = ("configMapName", "configMapNamespace", "templatePath")
 _TEMPLATE = _record(
     "primaryContainerName",
     "trialParameters",
-    trialSpec={"type": "object", "x-kubernetes-preserve-unknown-fields": True},
-    configMap=_record(*_CONFIG_MAP_KEYS, **dict.fromkeys(_CONFIG_MAP_KEYS, _TEXT)),
+    trialSpec=ANY_OBJECT,
+    configMap=_record(*_CONFIG_MAP_KEYS, **dict.fromkeys(_CONFIG_MAP_KEYS, TEXT)),
     trialParameters={
         "type": "array",
-        "items": _record("name", "reference", name=_TEXT, reference=_TEXT, description=_TEXT),
+        "items": _record("name", "reference", name=TEXT, reference=TEXT, description=TEXT),
     },
-    primaryContainerName=_TEXT,
-    primaryPodLabels={"type": "object", "additionalProperties": _TEXT},
-    retain={"type": "boolean"},
-    successCondition=_TEXT,
-    failureCondition=_TEXT,
+    primaryContainerName=TEXT,
+    primaryPodLabels={"type": "object", "additionalProperties": TEXT},
+    retain=FLAG,
+    successCondition=TEXT,
+    failureCondition=TEXT,
 )
 
 
@@ -53,9 +49,9 @@ class Experiment(Run):
         return _record(
             "trialTemplate",
             **search_spec.FIELDS,
-            parallelTrialCount=_count(1),
-            maxTrialCount=_count(1),
-            maxFailedTrialCount=_count(0),
+            parallelTrialCount=POSITIVE,
+            maxTrialCount=POSITIVE,
+            maxFailedTrialCount=COUNT,
             resumePolicy={"type": "string", "enum": ["Never", "LongRunning", "FromVolume"]},
             trialTemplate=_TEMPLATE,
         )

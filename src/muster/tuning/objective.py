@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from muster.frameworks.run_policy import TEXT
 from muster.manifest.problems import Problem
+from muster.manifest.shapes import TEXT
 from muster.objects import Obj, dig, named
 
 SCHEMA: Obj = {

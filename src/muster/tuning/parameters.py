@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
-from muster.frameworks.run_policy import TEXT
 from muster.manifest.problems import FieldPath, Problem
+from muster.manifest.shapes import TEXT
 from muster.manifest.spelling import near_miss
 from muster.objects import Obj
 from muster.tuning.space import CHOICE_TYPES, DISTRIBUTIONS, RANGE_TYPES

@@ -1,6 +1,7 @@
 """The fields of an Experiment that say what to search for, where and how."""
 
 from muster.manifest.problems import Problem
+from muster.manifest.shapes import ANY_OBJECT
 from muster.objects import Obj, dig
 from muster.tuning import algorithms, collector, early_stopping, objective, parameters, settings
 from muster.tuning.space import Space
@@ -10,7 +11,7 @@ FIELDS: Obj = {
     "algorithm": settings.SCHEMA,
     "earlyStopping": settings.SCHEMA,
     "parameters": parameters.SCHEMA,
-    "nasConfig": {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
+    "nasConfig": ANY_OBJECT,
     "metricsCollectorSpec": collector.SCHEMA,
 }
 

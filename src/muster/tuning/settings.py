@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from muster.frameworks.run_policy import TEXT
 from muster.manifest.problems import FieldPath, Problem
+from muster.manifest.shapes import TEXT
 from muster.manifest.spelling import near_miss
 from muster.objects import Obj
 from muster.tuning.objective import finite

@@ -1,5 +1,6 @@
 """A typed view of one Katib Trial: one point of the search, and what came of it."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from functools import cached_property
 
@@ -8,7 +9,8 @@ from muster.frameworks.labels import HISTORY
 from muster.frameworks.registry import kind_of
 from muster.frameworks.run import Run
 from muster.jobs.status import State, Status
-from muster.objects import Obj, annotations_of, has_labels, holds, labels_of, owner_reference
+from muster.manifest.shapes import ANY_OBJECT
+from muster.objects import Obj, annotations_of, dig, has_labels, holds, labels_of, owner_reference
 from muster.resources import Resource
 from muster.tuning import labels
 from muster.tuning.collector import Collector
@@ -35,7 +37,7 @@ class Trial(Run):
 
     @classmethod
     def spec_schema(cls) -> Obj:
-        return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        return ANY_OBJECT
 
     @property
     def number(self) -> int | None:
@@ -125,3 +127,10 @@ class Trial(Run):
             return Status(self).stall
         succeeded = self.state is TrialState.SUCCEEDED
         return "" if succeeded else str(self.status["conditions"][-1].get("message", ""))
+
+
+def oldest_first(trials: Iterable[Trial]) -> list[Trial]:
+    def age(trial: Trial) -> tuple[int, str]:
+        return trial.number or 0, dig(trial.obj, "metadata", "creationTimestamp", default="")
+
+    return sorted(trials, key=age)

@@ -21,6 +21,7 @@ from muster.objects import (
     owner_reference,
     uid_of,
 )
+from muster.pods import container_statuses
 from muster.resources import Resource
 from muster.tuning import conditions, labels, metrics
 from muster.tuning.progress import Progress
@@ -95,12 +96,8 @@ def outcome_of(trial: Trial, job: Obj) -> Outcome | None:
 
 def stop_patch(job: Obj) -> Obj | None:
     """What ends a job and keeps it. None for a kind that only deletion is known to stop."""
-    if not (kind := kind_of(job)):
-        return None
-    patch: Obj = {"activeDeadlineSeconds": 1}
-    for key in reversed(kind.policy_path):
-        patch = {str(key): patch}
-    return patch
+    kind = kind_of(job)
+    return kind.policy_patch(activeDeadlineSeconds=1) if kind else None
 
 
 def merge_observations(observations: Sequence[Obj]) -> Obj:
@@ -184,12 +181,11 @@ def _obstacle(job: Obj | None, pods: Sequence[Obj]) -> str:
         verdict = condition(pod, "PodScheduled") or {}
         if verdict.get("reason") == "Unschedulable" and not dig(pod, "spec", "nodeName"):
             return f"pod {name_of(pod)} cannot be scheduled: {verdict.get('message', '')}"
-        for group in ("initContainerStatuses", "containerStatuses"):
-            for entry in dig(pod, "status", group, default=()):
-                waiting = dig(entry, "state", "waiting", default={})
-                if waiting.get("reason", "").startswith(_STUCK):
-                    detail = waiting.get("message") or waiting["reason"]
-                    return f"pod {name_of(pod)} cannot start: {detail}"
+        for entry in container_statuses(pod):
+            waiting = dig(entry, "state", "waiting", default={})
+            if waiting.get("reason", "").startswith(_STUCK):
+                detail = waiting.get("message") or waiting["reason"]
+                return f"pod {name_of(pod)} cannot start: {detail}"
     if job and (kind := kind_of(job)):
         if kind(job).policy.suspend:
             return "its job is suspended, as it is while it waits in a queue"

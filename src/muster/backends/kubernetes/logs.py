@@ -15,6 +15,7 @@ from muster.backends.kubernetes.failures import Silent, Transient
 from muster.backends.kubernetes.retrying import Backoff
 from muster.errors import NotFound, Rejected, Unavailable, Unreachable
 from muster.objects import Obj, dig, name_of, named, namespace_of, uid_of
+from muster.pods import container_state, container_statuses, is_alive
 from muster.resources import POD
 from muster.times import timestamp
 
@@ -108,7 +109,8 @@ class ContainerLog:
                 stream.close()
 
     def _may_have_missed_a_run(self) -> bool:
-        restarts = dig(_status(self._pod, self._container), "restartCount", default=0)
+        status = named(container_statuses(self._pod), self._container)
+        restarts = dig(status, "restartCount", default=0)
         if self._restarts_at_first is None:
             self._restarts_at_first = restarts
             return False
@@ -183,9 +185,9 @@ async def _last_lines(chunks: AsyncGenerator[bytes, None], count: int) -> bytes:
 
 def _has_ended(pod: Obj, container: str) -> bool:
     """For good: the kubelet will not start it again."""
-    if dig(pod, "status", "phase") in ("Succeeded", "Failed"):
+    if not is_alive(pod):
         return True
-    exit_code = dig(_status(pod, container), "state", "terminated", "exitCode")
+    exit_code = dig(container_state(pod, container), "terminated", "exitCode")
     policy = _restart_policy(pod, container)
     return exit_code is not None and (policy == "Never" or (policy, exit_code) == ("OnFailure", 0))
 
@@ -199,12 +201,5 @@ def _restart_policy(pod: Obj, container: str) -> str:
 
 
 def _spec(pod: Obj, container: str) -> Obj | None:
-    return _entry(pod.get("spec"), container, "containers", "initContainers", "ephemeralContainers")
-
-
-def _status(pod: Obj, container: str) -> Obj | None:
-    return _entry(pod.get("status"), container, "containerStatuses", "initContainerStatuses")
-
-
-def _entry(section: Obj | None, name: str, *lists: str) -> Obj | None:
-    return named([entry for key in lists for entry in dig(section, key, default=())], name)
+    groups = ("containers", "initContainers", "ephemeralContainers")
+    return named([each for key in groups for each in dig(pod, "spec", key, default=())], container)

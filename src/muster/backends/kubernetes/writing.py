@@ -7,10 +7,10 @@ from dataclasses import replace
 from muster.backends.kubernetes.api import Api
 from muster.backends.kubernetes.calls import Call
 from muster.errors import AlreadyExists, Conflict, Denied, Forbidden, NotFound, NotServed
+from muster.manifest.names import SUFFIX_LETTERS
 from muster.objects import Obj, dig, name_of, namespace_of, uid_of
 from muster.resources import Resource
 
-_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _LONGEST_PREFIX = 58
 
 
@@ -47,7 +47,7 @@ def _with_name(obj: Obj) -> Obj:
     """Left to the server, `generateName` would make a second object on a retry."""
     if name_of(obj) or not (prefix := dig(obj, "metadata", "generateName")):
         return obj
-    suffix = "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5))
+    suffix = "".join(secrets.choice(SUFFIX_LETTERS) for _ in range(5))
     return {**obj, "metadata": {**obj["metadata"], "name": prefix[:_LONGEST_PREFIX] + suffix}}
 
 

@@ -19,7 +19,8 @@ from muster.backends.local.bell import Bell
 from muster.backends.local.process import door, entrance
 from muster.backends.local.query import Query
 from muster.backends.local.store import Store
-from muster.objects import Labels, Obj, dig, name_of, named, owners_of, uid_of
+from muster.objects import Labels, Obj, name_of, owners_of, uid_of
+from muster.pods import container_state
 from muster.resources import Resource
 
 
@@ -123,9 +124,7 @@ class LocalBackend:
         return Archive(self.home, _job_uid(pod)).find(uid_of(pod), container)
 
     def _is_running(self, pod: Obj, container: str) -> bool:
-        status = dig(self.store.with_uid(uid_of(pod)), "status", default={})
-        entries = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-        return dig(named(entries, container), "state", "running") is not None
+        return "running" in container_state(self.store.with_uid(uid_of(pod)) or {}, container)
 
 
 def _job_uid(pod: Obj) -> str:

@@ -43,18 +43,15 @@ def review(job: Job, options: RunOptions, available: Sequence[Obj]) -> Iterator[
 
 
 def _containers(job: Job, role: Role, options: RunOptions) -> Iterator[Problem]:
-    spec = role.template["spec"]
-    for group in ("initContainers", "containers"):
-        for position, container in enumerate(spec.get(group) or ()):
-            path = (*role.pod_path, group, position)
-            is_main = container is job.main_container(spec)
-            runnable = container.get("command") or _is_program(container.get("args"), options)
-            if not runnable and not (is_main and job.idles(role.name)):
-                yield _no_entrypoint(path, is_main=is_main)
-            for field in _NOT_RUN:
-                if field in container:
-                    message = f"a local run does not run a {field}"
-                    yield Problem((*path, field), message, "", "not-local", "note")
+    for path, container in role.containers():
+        is_main = container is job.container_of(role.name)
+        runnable = container.get("command") or _is_program(container.get("args"), options)
+        if not runnable and not (is_main and job.idles(role.name)):
+            yield _no_entrypoint(path, is_main=is_main)
+        for field in _NOT_RUN:
+            if field in container:
+                message = f"a local run does not run a {field}"
+                yield Problem((*path, field), message, "", "not-local", "note")
 
 
 def _is_program(words: list[str] | None, options: RunOptions) -> bool:

@@ -19,6 +19,7 @@ from muster.backends.local.journal import Journal
 from muster.backends.local.query import Query
 from muster.errors import AlreadyExists, Conflict, NotFound
 from muster.objects import Obj, dig, is_deleting, merge_patch, name_of, namespace_of, uid_of
+from muster.pods import is_alive
 from muster.resources import POD
 from muster.times import timestamp
 
@@ -92,8 +93,7 @@ class Store:
                 self._delete(obj, force=force)
 
     def _delete(self, obj: Obj, *, force: bool = False) -> None:
-        ended = dig(obj, "status", "phase") in ("Succeeded", "Failed")
-        if obj["kind"] == POD.kind and not (force or ended):
+        if obj["kind"] == POD.kind and is_alive(obj) and not force:
             if not is_deleting(obj):
                 grace = dig(
                     obj, "spec", "terminationGracePeriodSeconds", default=DEFAULT_GRACE_SECONDS

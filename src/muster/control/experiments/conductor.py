@@ -16,7 +16,15 @@ from muster.control.inventory import key_of_job
 from muster.control.recorder import Recorder
 from muster.control.work_queue import WorkQueue
 from muster.control.writing import store
-from muster.errors import AlreadyExists, Denied, Forbidden, MusterError, NotFound, Rejected
+from muster.errors import (
+    AlreadyExists,
+    Denied,
+    Forbidden,
+    MusterError,
+    NotFound,
+    Rejected,
+    first_of,
+)
 from muster.objects import Obj, name_of, uid_of
 from muster.tuning import planner
 from muster.tuning.algorithms import create_search
@@ -44,7 +52,7 @@ async def conduct(backend: Backend, site: TrialSite, recorder: Recorder, obj: Ob
         except* _Done:
             pass
         except* MusterError as errors:
-            await _report(backend, recorder, obj, _first(errors))
+            await _report(backend, recorder, obj, first_of(errors))
 
 
 async def _report(backend: Backend, recorder: Recorder, obj: Obj, error: BaseException) -> None:
@@ -58,10 +66,6 @@ async def _report(backend: Backend, recorder: Recorder, obj: Obj, error: BaseExc
             if fatal:
                 return
     await asyncio.sleep(_ASK_AGAIN_SECONDS)
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 class _Done(Exception):

@@ -18,7 +18,8 @@ from muster.frameworks.job import Job
 from muster.frameworks.registry import view
 from muster.jobs.plan import Settings
 from muster.jobs.status import Status
-from muster.objects import Obj, dig, owners_of, uid_of
+from muster.objects import Obj, owners_of, uid_of
+from muster.pods import is_alive
 from muster.resources import CONFIG_MAP, POD, Resource
 from muster.tuning.experiment import Experiment
 
@@ -114,7 +115,7 @@ class SearchSupervisor:
 
 
 def _is_alive(pod: Obj | None) -> bool:
-    return pod is not None and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+    return pod is not None and is_alive(pod)
 
 
 def _is_finished(job: Obj) -> bool:

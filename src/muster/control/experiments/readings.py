@@ -10,7 +10,8 @@ from contextlib import aclosing
 from muster.control.experiments.sites import TrialSite
 from muster.errors import MusterError
 from muster.jobs.last_words import own_error
-from muster.objects import Obj, dig, name_of, named, uid_of
+from muster.objects import Obj, dig, name_of, uid_of
+from muster.pods import container_state
 from muster.tuning.metrics import Metrics
 from muster.tuning.trial import Trial
 from muster.tuning.trial_planner import Results, merge_observations
@@ -37,7 +38,7 @@ class _Reading:
 
     @property
     def exit_code(self) -> int | None:
-        code: int | None = dig(_state(self.pod, self._primary), "terminated", "exitCode")
+        code: int | None = dig(container_state(self.pod, self._primary), "terminated", "exitCode")
         return code
 
 
@@ -52,7 +53,7 @@ class Readings:
     def notice(self, pods: Iterable[Obj]) -> None:
         for pod in filter(self._trial.is_primary, pods):
             known = self._by_name.get(name_of(pod))
-            state = _state(pod, self._site.container(self._trial, pod))
+            state = container_state(pod, self._site.container(self._trial, pod))
             if known and uid_of(known.pod) == uid_of(pod):
                 known.pod = pod
             elif "running" in state or "terminated" in state:
@@ -125,10 +126,3 @@ class Readings:
                 if sum(map(metrics.feed, lines)) or len(metrics.near_misses) != misses:
                     self._on_news()
         reading.complete = True
-
-
-def _state(pod: Obj, container: str) -> Obj:
-    status = pod.get("status") or {}
-    entries = [*status.get("containerStatuses", ()), *(status.get("initContainerStatuses") or ())]
-    state: Obj = dig(named(entries, container), "state", default={})
-    return state

@@ -31,7 +31,7 @@ async def read_logs(
     if len(chosen) > most:
         reader.unread[f"the logs of {len(chosen) - most} pods"] = f"{most} logs are read at most"
     if failures := [each for each in answers.values() if isinstance(each, MusterError)]:
-        reader.unread[f"{len(failures)} log(s)"] = str(failures[0]).partition(": ask ")[0]
+        reader.note(f"{len(failures)} log(s)", failures[0])
     return {uid: log for uid, log in answers.items() if isinstance(log, Log)}
 
 

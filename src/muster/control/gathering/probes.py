@@ -56,5 +56,5 @@ async def _run(
     answers = await ask_each(members, lambda m: backend.capture(m.pod, m.container, command))
     for answer in answers.values():
         if not isinstance(answer, Output):
-            reader.unread[subject] = str(answer).partition(": ask ")[0]
+            reader.note(subject, answer)
     return {uid: answer for uid, answer in answers.items() if isinstance(answer, Output)}

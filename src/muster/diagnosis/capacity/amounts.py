@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from muster.diagnosis.wording import listing
 from muster.frameworks.containers import all_containers
-from muster.manifest.quantities import format_quantity, parse_quantity
+from muster.manifest.quantities import format_quantity, is_bytes, parse_quantity
 from muster.objects import Obj, dig
 
 Amounts = dict[str, Decimal]
@@ -73,10 +73,6 @@ def is_device(name: str) -> bool:
     """An extended resource, such as `nvidia.com/gpu`, which comes only in whole units."""
     domain, slash, _ = name.partition("/")
     return bool(slash) and not domain.endswith("kubernetes.io") and not name.startswith(HOST_PORT)
-
-
-def is_bytes(name: str) -> bool:
-    return name.endswith(("memory", "storage")) or "hugepages-" in name
 
 
 def show(amount: Decimal, name: str) -> str:

@@ -14,7 +14,8 @@ from muster.frameworks.site import ClusterSite
 from muster.jobs.children import make_pod
 from muster.jobs.plan import Settings
 from muster.manifest.problems import FieldPath
-from muster.objects import Obj, annotations_of, dig, labels_of, name_of, namespace_of, owners_of
+from muster.objects import Obj, annotations_of, labels_of, name_of, namespace_of, owners_of
+from muster.pods import is_alive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,10 +111,6 @@ def _circumstances(run: Obj) -> tuple[str, str]:
 
 def full_name(obj: Obj) -> str:
     return f"{namespace_of(obj)}/{name_of(obj)}"
-
-
-def is_alive(pod: Obj) -> bool:
-    return dig(pod, "status", "phase") not in ("Succeeded", "Failed")
 
 
 def is_fixture(pod: Obj) -> bool:

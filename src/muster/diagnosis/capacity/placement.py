@@ -20,8 +20,9 @@ from muster.diagnosis.capacity.amounts import (
     total,
 )
 from muster.diagnosis.capacity.barriers import REQUIRED, Barrier, barriers, selects
-from muster.diagnosis.capacity.cluster import Demand, is_alive
+from muster.diagnosis.capacity.cluster import Demand
 from muster.objects import Obj, dig, labels_of, name_of, namespace_of
+from muster.pods import is_alive
 
 _MOST_ORDERS = 6
 

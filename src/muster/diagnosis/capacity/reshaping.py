@@ -9,7 +9,6 @@ from muster.diagnosis.capacity.amounts import (
     NOTHING,
     Amounts,
     container_amounts,
-    is_bytes,
     is_device,
     pod_amounts,
     show_all,
@@ -19,7 +18,7 @@ from muster.diagnosis.capacity.placement import Claim, Room, fits
 from muster.diagnosis.fixes import edit
 from muster.diagnosis.wording import listing
 from muster.manifest.problems import FieldPath
-from muster.manifest.quantities import format_quantity
+from muster.manifest.quantities import format_quantity, is_bytes
 from muster.objects import Obj, labels_of, merge_patch, name_of
 
 

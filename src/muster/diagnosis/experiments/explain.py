@@ -3,15 +3,14 @@
 from muster.diagnosis.capacity.cluster import not_checked
 from muster.diagnosis.experiments import design, search, trials
 from muster.diagnosis.experiments.facts import SearchFacts
-from muster.diagnosis.findings import Finding
+from muster.diagnosis.findings import Finding, by_severity
+from muster.diagnosis.wording import in_state
 from muster.jobs.admission import is_fatal
 from muster.jobs.status import Status
 from muster.manifest.document import Document
 from muster.tuning import admission
 from muster.tuning.trial import TrialState
 
-_GRAVITY = ("error", "warning", "note")
-_STATES = {"Created": "is starting", "Succeeded": "has succeeded", "Failed": "has failed"}
 # Katib accepts these, and then stalls. Its other limits are not ours, so the rest may be fine.
 _STALLING = ("bad-trial-parameter", "wrong-container-name")
 
@@ -37,7 +36,7 @@ def explain(facts: SearchFacts) -> list[Finding]:
     ]
     if not any(finding.severity == "error" for finding in findings):
         findings += [*search.stalled(facts), *search.failed_otherwise(facts)]
-    findings.sort(key=lambda finding: _GRAVITY.index(finding.severity))
+    findings = by_severity(findings)
     unread = [facts.unread, *({**job.cluster.unread, **job.unread} for job in facts.jobs.values())]
     return [*findings, *not_checked({what: why for each in unread for what, why in each.items()})]
 
@@ -46,5 +45,5 @@ def summarise(facts: SearchFacts) -> str:
     state = Status(facts.experiment).state
     counts = {each: len(facts.having(each)) for each in TrialState}
     tally = ", ".join(f"{count} {each}" for each, count in counts.items() if count)
-    summary = f"{facts.experiment} {_STATES.get(state, f'is {state.lower()}')}"
+    summary = f"{facts.experiment} {in_state(state)}"
     return f"{summary} (trials: {tally})" if tally else summary

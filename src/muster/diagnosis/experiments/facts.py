@@ -7,9 +7,9 @@ from datetime import datetime
 from muster.diagnosis.runtime.facts import Facts, KeptLog, Log
 from muster.frameworks.job import Job
 from muster.frameworks.registry import kind_of
-from muster.objects import Obj, dig
+from muster.objects import Obj
 from muster.tuning.experiment import Experiment
-from muster.tuning.trial import Trial, TrialState
+from muster.tuning.trial import Trial, TrialState, oldest_first
 
 SUGGESTER = "katib.kubeflow.org/suggestion"
 """The label of the pod in which Katib runs an Experiment's search. muster has no such pod."""
@@ -35,20 +35,13 @@ class SearchFacts:
         return f"experiment/{self.experiment.name}"
 
     def having(self, *states: TrialState) -> list[Trial]:
-        return [trial for trial in in_order(self.trials) if trial.state in states]
-
-
-def in_order(trials: Sequence[Trial]) -> list[Trial]:
-    def age(trial: Trial) -> tuple[int, str]:
-        return trial.number or 0, dig(trial.obj, "metadata", "creationTimestamp", default="")
-
-    return sorted(trials, key=age)
+        return [trial for trial in oldest_first(self.trials) if trial.state in states]
 
 
 def telling(trials: Sequence[Trial]) -> list[Trial]:
     """The first in each state, and of each way to fail, speaks for the rest."""
     firsts: dict[tuple[TrialState, str], Trial] = {}
-    for trial in in_order(trials):
+    for trial in oldest_first(trials):
         way = manner_of(trial) if trial.state is TrialState.FAILED else ""
         firsts.setdefault((trial.state, way), trial)
     failed = [trial for trial in firsts.values() if trial.state is TrialState.FAILED]

@@ -58,11 +58,10 @@ def _misprinted(trial: Trial, record: Record) -> tuple[str, str] | None:
     kept = () if collector.has_default_filter else collector.filters
     advice = "add a filter that matches it"
     fixes.append(use_filters(advice, [*kept, filter_for(names, miss.between)]))
+    verdict = f"which none of the filters takes for {name}"
     if collector.has_default_filter:
-        return f"{printed}, and the default filter wants `{name}={miss.value}`", "\nAnd ".join(
-            fixes
-        )
-    return f"{printed}, which none of the filters takes for {name}", "\nAnd ".join(fixes)
+        verdict = f"and the default filter wants `{name}={miss.value}`"
+    return f"{printed}, {verdict}", "\nAnd ".join(fixes)
 
 
 def _absent(trial: Trial, record: Record) -> tuple[str, str]:

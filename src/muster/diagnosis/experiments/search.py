@@ -8,7 +8,7 @@ from muster.diagnosis.findings import Finding
 from muster.diagnosis.runtime.creation import OPERATOR_PATIENCE
 from muster.diagnosis.runtime.quoting import one_line, quote, quote_event
 from muster.diagnosis.wording import counted
-from muster.jobs.status import State, Status
+from muster.jobs.status import INTERRUPTIONS, State, Status
 from muster.objects import dig, name_of, named
 from muster.times import format_duration, parse_time
 from muster.tuning import planner
@@ -32,7 +32,7 @@ def no_operator(facts: SearchFacts) -> Iterator[Finding]:
 
 def interrupted(facts: SearchFacts) -> Iterator[Finding]:
     ending = Status(facts.experiment).current
-    if ending.get("reason") in ("Interrupted", "SupervisorLost", "TimedOut"):
+    if ending.get("reason") in INTERRUPTIONS:
         yield Finding(
             code="interrupted",
             severity="error",

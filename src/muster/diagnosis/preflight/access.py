@@ -9,7 +9,6 @@ from textwrap import indent
 from muster.diagnosis.capacity.cluster import full_name
 from muster.diagnosis.fixes import edit
 from muster.diagnosis.preflight.rehearsal import LOCAL_QUEUE, Operator, Rehearsal, Right
-from muster.diagnosis.preflight.subjects import containers_of
 from muster.diagnosis.wording import listing
 from muster.errors import Forbidden, NotFound, NotServed
 from muster.frameworks import labels
@@ -77,10 +76,9 @@ def operator(job: Job, seen: Rehearsal) -> Iterator[Problem]:
             cause, fix = "no running operator was found", "run `muster install`"
         message = f"{cause}, so it would be accepted and never start"
         yield Problem(("kind",), message, fix, "no-operator", "warning")
+    is_anothers = seen.operator in (Operator.KUBEFLOW, Operator.NOT_NEEDED)
     for key in (labels.RESTART, labels.HANG_TIMEOUT):
-        if seen.operator in (Operator.KUBEFLOW, Operator.NOT_NEEDED) and key in annotations_of(
-            job.obj
-        ):
+        if is_anothers and key in annotations_of(job.obj):
             message = "this has no effect here: muster's operator would not be running the job"
             path = ("metadata", "annotations", key)
             yield Problem(path, message, "remove it", "ignored-field", "warning")
@@ -120,7 +118,7 @@ def pods_refused(job: Job, seen: Rehearsal) -> Iterator[Problem]:
 
 def _pod_refused(job: Job, role: Role, reason: str) -> Problem:
     message, path = f"the cluster refuses {role.name}'s pods: {reason}", role.pod_path
-    first, *others = (place for place, _ in containers_of(role))
+    first, *others = (place for place, _ in role.containers())
     for field, sign in _NAMED_IN_POD.items():
         if re.search(sign, reason):
             return Problem(

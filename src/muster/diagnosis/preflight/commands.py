@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from muster.diagnosis.fixes import edit
 from muster.diagnosis.preflight.subjects import (
     Main,
-    containers_of,
     is_python,
     program,
     script_position,
@@ -24,7 +23,7 @@ _FLAG_AND_VALUE = re.compile(r"--[\w-]+ +\S+")
 
 
 def shell_syntax(role: Role) -> Iterator[Problem]:
-    for path, container in containers_of(role):
+    for path, container in role.containers():
         if not container.get("command"):  # the image's entrypoint may be a shell
             continue
         words, here = command_of(container), (*path, "command")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from muster.diagnosis.fixes import edit
 from muster.diagnosis.preflight import launchers
-from muster.diagnosis.preflight.subjects import Main, containers_of
+from muster.diagnosis.preflight.subjects import Main
 from muster.diagnosis.wording import counted, listing
 from muster.frameworks.containers import GPU, requests_of
 from muster.frameworks.job import Job
@@ -93,7 +93,7 @@ def _sign_of_wanting_one(job: Job, mains: Sequence[Main], lacking: Sequence[Main
 
 
 def _helper_with_gpu(role: Role) -> str:
-    return next((str(c["name"]) for _, c in containers_of(role) if GPU in requests_of(c)), "")
+    return next((str(c["name"]) for _, c in role.containers() if GPU in requests_of(c)), "")
 
 
 def _waste(job: Job, main: Main, mains: Sequence[Main]) -> tuple[str, str] | None:

@@ -46,10 +46,9 @@ def sidecars(job: Job, seen: Rehearsal) -> Iterator[Problem]:
     for role in job.roles.values() if _waits_for_every_container(seen) else ():
         spec = (seen.pods.get(role.name) or role.template)["spec"]
         main = job.container_of(role.name)["name"]
-        others = [each["name"] for each in spec["containers"] if each["name"] != main]
-        if (others := [name for name in others if name not in _OPT_OUTS]) and not job.serves(
-            role.name
-        ):
+        known = (main, *_OPT_OUTS)
+        others = [each["name"] for each in spec["containers"] if each["name"] not in known]
+        if others and not job.serves(role.name):
             yield Problem(
                 (*role.pod_path, "containers"),
                 f"here a pod ends only when all its containers do, so {listing(others)} "

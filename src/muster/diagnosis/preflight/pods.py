@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 
 from muster.diagnosis.fixes import edit
-from muster.diagnosis.preflight.subjects import containers_of
 from muster.diagnosis.wording import listing
 from muster.frameworks.containers import all_containers
 from muster.frameworks.replicas import Role
+from muster.manifest.names import as_label, is_label
 from muster.manifest.problems import FieldPath, Problem
 from muster.manifest.spelling import near_miss
 from muster.objects import Obj, labels_of
 
-_NAME = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _LONGEST_PORT_NAME = 15
 _HIGHEST_PORT = 65535
@@ -23,8 +22,8 @@ def refused(path: FieldPath, message: str, fix: str) -> Problem:
 
 
 def names(role: Role) -> Iterator[Problem]:
-    for path, entry in (*containers_of(role), *_volumes(role)):
-        if not re.fullmatch(_NAME, name := entry.get("name", "")):
+    for path, entry in (*role.containers(), *_volumes(role)):
+        if not is_label(name := entry.get("name", "")):
             message = f"{name!r} is not a valid name: it takes up to 63 of a-z, 0-9 and '-'"
             everywhere = ", here and in its mounts" if "volumes" in path else ""
             yield refused((*path, "name"), message, f"use `name: {_tidied(name, 63)}`{everywhere}")
@@ -63,7 +62,7 @@ def volumes(role: Role) -> Iterator[Problem]:
 def mounts(role: Role) -> Iterator[Problem]:
     declared = [volume["name"] for _, volume in _volumes(role)]
     unmounted = [volume["name"] for _, volume in _unmounted(role)]
-    for container_path, container in containers_of(role):
+    for container_path, container in role.containers():
         taken = set()
         for position, mount in enumerate(container.get("volumeMounts") or ()):
             path, name = (*container_path, "volumeMounts", position), mount["name"]
@@ -97,7 +96,7 @@ def unmounted_claims(role: Role) -> Iterator[Problem]:
 
 
 def variables(role: Role) -> Iterator[Problem]:
-    for path, container in containers_of(role):
+    for path, container in role.containers():
         for position, entry in enumerate(container.get("env") or ()):
             here = (*path, "env", position)
             if entry.get("value") and "valueFrom" in entry:
@@ -108,7 +107,7 @@ def variables(role: Role) -> Iterator[Problem]:
 
 
 def ports(role: Role) -> Iterator[Problem]:
-    for path, container in containers_of(role):
+    for path, container in role.containers():
         for position, port in enumerate(container.get("ports") or ()):
             here, name = (*path, "ports", position), port.get("name", "")
             if name and name != (tidied := _tidied(name, _LONGEST_PORT_NAME)):
@@ -132,7 +131,7 @@ def tolerations(role: Role) -> Iterator[Problem]:
 
 
 def images(role: Role) -> Iterator[Problem]:
-    for path, container in containers_of(role):
+    for path, container in role.containers():
         image = container["image"]
         first, slash, rest = image.partition("/")
         has_host = slash and re.search("[.:]|^localhost$", first)
@@ -164,4 +163,4 @@ def _unmounted(role: Role) -> list[tuple[FieldPath, Obj]]:
 
 
 def _tidied(text: str, longest: int) -> str:
-    return re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")[:longest].rstrip("-") or "main"
+    return as_label(text, longest) or "main"

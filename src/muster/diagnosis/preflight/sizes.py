@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from decimal import Decimal
 from math import ceil
 
-from muster.diagnosis.capacity.amounts import is_bytes, is_device
+from muster.diagnosis.capacity.amounts import is_device
 from muster.diagnosis.fixes import edit
 from muster.diagnosis.preflight.pods import refused
-from muster.diagnosis.preflight.subjects import containers_of
 from muster.frameworks.containers import GPU
 from muster.frameworks.replicas import Role
 from muster.manifest.problems import FieldPath, Problem
-from muster.manifest.quantities import parse_quantity
+from muster.manifest.quantities import is_bytes, parse_quantity
 from muster.manifest.spelling import near_miss
 from muster.objects import dig
 
@@ -27,7 +26,7 @@ _MOST_CPUS = 500
 
 
 def amounts(role: Role) -> Iterator[Problem]:
-    for container_path, container in containers_of(role):
+    for container_path, container in role.containers():
         path = (*container_path, "resources")
         requests, limits = (
             dig(container, "resources", bound, default={}) for bound in ("requests", "limits")

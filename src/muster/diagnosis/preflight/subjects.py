@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from muster.diagnosis.capacity.cluster import sample_pod
@@ -59,12 +58,6 @@ def mains_of(job: Job) -> list[Main]:
             started = job.main_container(sample_pod(job, role)["spec"])
             mains.append(Main(role, (*role.pod_path, "containers", position), container, started))
     return mains
-
-
-def containers_of(role: Role) -> Iterator[tuple[FieldPath, Obj]]:
-    for group in ("initContainers", "containers"):
-        for position, container in enumerate(role.template["spec"].get(group) or ()):
-            yield (*role.pod_path, group, position), container
 
 
 def program(word: str) -> str:

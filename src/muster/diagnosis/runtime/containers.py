@@ -2,13 +2,8 @@
 
 from muster.jobs.members import Exit, Member, Phase
 from muster.objects import Obj, dig, named
+from muster.pods import container_statuses
 from muster.times import parse_time
-
-
-def statuses(member: Member) -> list[Obj]:
-    """In the order in which the containers start."""
-    groups = ("initContainerStatuses", "containerStatuses")
-    return [entry for group in groups for entry in dig(member.pod, "status", group, default=())]
 
 
 def unfinished_init(member: Member) -> Obj | None:
@@ -26,7 +21,7 @@ def unfinished_init(member: Member) -> Obj | None:
 def in_focus(member: Member) -> Obj:
     """The status of the container whose log tells the pod's story; empty if none has a status."""
     name = member.exit.container if member.exit else member.container
-    return unfinished_init(member) or named(statuses(member), name) or {}
+    return unfinished_init(member) or named(container_statuses(member.pod), name) or {}
 
 
 def has_run(status: Obj) -> bool:

@@ -7,6 +7,7 @@ from muster.diagnosis.fixes import edit
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.quoting import one_line, quote, quote_event
 from muster.jobs.last_words import plain_lines
+from muster.jobs.status import INTERRUPTIONS
 
 _EVENTS_SHOWN = 4
 _LOGS_SHOWN = 3
@@ -15,7 +16,7 @@ _LOGS_SHOWN = 3
 def ended_from_outside(facts: Facts) -> Finding | None:
     job, ending = facts.job, facts.status.current
     reason, told = ending.get("reason", ""), one_line(ending.get("message", ""))
-    if reason in ("Interrupted", "SupervisorLost", "TimedOut"):
+    if reason in INTERRUPTIONS:
         fix = f"run it again: muster rerun {facts.reference}"
         return Finding(
             code="interrupted", severity="error", where=facts.where, message=told, fix=fix

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from muster.diagnosis.capacity.cluster import not_checked
-from muster.diagnosis.findings import Finding
+from muster.diagnosis.findings import Finding, by_severity
 from muster.diagnosis.runtime import (
     creation,
     endings,
@@ -20,12 +20,11 @@ from muster.diagnosis.runtime.causes import causes, out_of_step
 from muster.diagnosis.runtime.deaths import Death, deaths_of
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.quoting import who
+from muster.diagnosis.wording import in_state
 from muster.jobs.plan import Cause
 from muster.jobs.status import State
 
 _WASTE = (gpus.gpu_not_found, gpus.gpu_idle, training.not_distributed, training.loss_diverged)
-_GRAVITY = ("error", "warning", "note")
-_STATES = {"Created": "is starting", "Succeeded": "has succeeded", "Failed": "has failed"}
 
 
 def explain(facts: Facts) -> list[Finding]:
@@ -82,8 +81,7 @@ def obstacles(facts: Facts) -> Iterator[Finding]:
 
 
 def summarise(facts: Facts) -> str:
-    state = facts.status.state
-    return f"{facts.job} {_STATES.get(state, f'is {state.lower()}')}"
+    return f"{facts.job} {in_state(facts.status.state)}"
 
 
 def _findings(facts: Facts, deaths: Sequence[Death]) -> list[Finding]:
@@ -101,5 +99,4 @@ def _findings(facts: Facts, deaths: Sequence[Death]) -> list[Finding]:
         for finding in rule(facts)
         if finding.code not in (each.code for each in trouble)
     ]
-    lesser = sorted([*trouble, *waste], key=lambda finding: _GRAVITY.index(finding.severity))
-    return [*blocking, *lesser]
+    return [*blocking, *by_severity([*trouble, *waste])]

@@ -29,9 +29,8 @@ def refused(facts: Facts) -> Iterator[Finding]:
 def _standing_refusal(facts: Facts) -> str:
     """muster's operator puts it in the status. Others leave events, which outlast the trouble."""
     job, status = facts.job, facts.status
-    if status.state == State.FAILED and re.search(
-        "Validation|Create", status.current.get("reason", "")
-    ):
+    reason = status.current.get("reason", "")
+    if status.state == State.FAILED and re.search("Validation|Create", reason):
         return str(status.current.get("message", ""))
     if status.finished or job.policy.suspend:
         return ""

@@ -10,6 +10,7 @@ from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.quoting import place
 from muster.diagnosis.wording import listing
 from muster.jobs.members import Phase
+from muster.pods import container_statuses
 
 _MESH_PROXY = "istio-proxy"
 _SIDECAR_PATIENCE = timedelta(seconds=5)
@@ -18,7 +19,7 @@ _SIDECAR_PATIENCE = timedelta(seconds=5)
 def mesh_blocks_peers(facts: Facts) -> Iterator[Finding]:
     """Only of interest once the ranks have failed to meet."""
     meshed = [
-        m for m in facts.members if _MESH_PROXY in (s["name"] for s in containers.statuses(m))
+        m for m in facts.members if _MESH_PROXY in (s["name"] for s in container_statuses(m.pod))
     ]
     if meshed and len(facts.job.replicas) > 1:
         yield Finding(
@@ -34,7 +35,7 @@ def sidecar_blocks_exit(facts: Facts) -> Iterator[Finding]:
     if facts.status.finished or facts.running:
         return
     for member in facts.members:
-        others = [s["name"] for s in containers.statuses(member) if containers.is_running(s)]
+        others = [s["name"] for s in container_statuses(member.pod) if containers.is_running(s)]
         ended = member.exit.at if member.exit and member.phase is Phase.SUCCEEDED else None
         if others and member.alive and ended and facts.now - ended > _SIDECAR_PATIENCE:
             fix = "move it to `initContainers` with `restartPolicy: Always`, so that it is stopped"

@@ -15,6 +15,7 @@ from muster.frameworks.replicas import Role
 from muster.jobs.last_words import plain_lines
 from muster.jobs.members import Member
 from muster.objects import Obj, dig, labels_of, named
+from muster.pods import container_statuses
 
 SLOW_START = timedelta(minutes=2)
 _PULL_FAILURES = (
@@ -161,7 +162,7 @@ _RULES: tuple[Callable[[Facts, Member], Verdict | None], ...] = (
 
 def is_creating(member: Member) -> bool:
     """Whether it has a node but no container yet. Only events say what holds it up."""
-    begun = any(map(containers.has_run, containers.statuses(member)))
+    begun = any(map(containers.has_run, container_statuses(member.pod)))
     return member.scheduled and not begun and not _waiting(member, *_PULL_FAILURES)[0]
 
 
@@ -171,7 +172,7 @@ def _got_further(facts: Facts, member: Member) -> bool:
 
 def _waiting(member: Member, *reasons: str) -> tuple[Obj, str]:
     """The status of a container that waits for one of these reasons, and its message."""
-    for status in containers.statuses(member):
+    for status in container_statuses(member.pod):
         if dig(status, "state", "waiting", "reason") in reasons:
             return status, one_line(dig(status, "state", "waiting", "message", default=""))
     return {}, ""

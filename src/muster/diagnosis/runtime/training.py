@@ -42,9 +42,7 @@ def loss_diverged(facts: Facts) -> Iterator[Finding]:
     for member in facts.members:
         tail = facts.log(member).tail
         losses = _LOSS.findall(tail)[-_DIVERGED_AFTER:] if re.search("(?i)nan|inf", tail) else []
-        if len(losses) == _DIVERGED_AFTER and all(
-            re.match(r"(?i)-?(nan|inf)\b", x) for x in losses
-        ):
+        if sum(bool(re.match(r"(?i)-?(nan|inf)\b", loss)) for loss in losses) == _DIVERGED_AFTER:
             yield Finding(
                 code="loss-diverged",
                 severity="warning",

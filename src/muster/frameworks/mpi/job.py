@@ -9,9 +9,9 @@ from muster.frameworks.containers import command_of, gpus_of, mount_volume, set_
 from muster.frameworks.job import Job, Variables
 from muster.frameworks.mpi import mpirun, settings
 from muster.frameworks.replicas import Replica, Role
-from muster.frameworks.run_policy import POSITIVE
 from muster.frameworks.site import ClusterSite, SharedHost, Site
 from muster.manifest.problems import Problem
+from muster.manifest.shapes import POSITIVE
 from muster.objects import Obj, dig
 from muster.resources import CONFIG_MAP, Resource
 

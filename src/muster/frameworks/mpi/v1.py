@@ -9,9 +9,10 @@ from typing import ClassVar
 from muster.frameworks import labels
 from muster.frameworks.mpi.job import LAUNCHER, MPIJob, shared_fields
 from muster.frameworks.replicas import Replica
-from muster.frameworks.run_policy import CLEAN_POD_POLICY, TEXT, RunPolicy
+from muster.frameworks.run_policy import CLEAN_POD_POLICY, RunPolicy
 from muster.frameworks.site import ClusterSite, Site
 from muster.manifest.problems import Problem
+from muster.manifest.shapes import TEXT
 from muster.objects import Obj, dig, named
 from muster.resources import ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Resource
 

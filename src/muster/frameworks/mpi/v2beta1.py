@@ -11,9 +11,10 @@ from muster.frameworks.job import Variables
 from muster.frameworks.mpi import settings
 from muster.frameworks.mpi.job import LAUNCHER, MPIJob, shared_fields
 from muster.frameworks.replicas import Replica
-from muster.frameworks.run_policy import FLAG, TEXT, RunPolicy
+from muster.frameworks.run_policy import RunPolicy
 from muster.frameworks.site import ClusterSite, Site
 from muster.manifest.problems import Problem
+from muster.manifest.shapes import FLAG, TEXT
 from muster.objects import Obj, dig, labels_of, owners_of
 from muster.resources import SECRET, SERVICE, Resource
 
