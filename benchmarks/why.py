@@ -21,9 +21,9 @@ from pathlib import Path
 
 from _measure import MUSTER, median_seconds, report, run, target, workbench
 
-from muster.client.explaining import SILENCE
+from muster.client.diagnosing.explaining import SILENCE
 from muster.client.lookup import find_job
-from muster.client.target import Where, connect
+from muster.client.targets.target import Where, connect
 from muster.control.gathering.gather import Means, gather
 from muster.frameworks.registry import view
 from muster.frameworks.site import ClusterSite

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from muster.backends.kubernetes.access import POD_ACCOUNT
-from muster.cli.step import train_model, tune
+from muster.cli.commands.step import train_model, tune
 from muster.resources import NAMESPACE
 from tests.support.frameworks import environment_folder
 from tests.support.needs import REPOSITORY

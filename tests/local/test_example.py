@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from muster.cli.example import command
+from muster.cli.commands.example import command
 from muster.errors import InvalidInput
 from tests.support.needs import REPOSITORY
 

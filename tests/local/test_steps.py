@@ -66,7 +66,7 @@ def test_a_failed_experiment_fails_the_step_with_its_cause(local):
 def test_the_steps_need_neither_kfp_nor_boto3():
     script = """
 import sys; sys.modules.update(kfp=None, boto3=None)
-import muster.cli.step, muster.pipelines
+import muster.cli.commands.step, muster.pipelines
 muster.pipelines.tune_component("image")
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

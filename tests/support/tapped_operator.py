@@ -16,7 +16,7 @@ import kubernetes.config  # noqa: F401
 
 import muster.operator.process  # noqa: F401
 from muster.backends.kubernetes.api import Api
-from muster.cli.operator import command
+from muster.cli.commands.operator import command
 
 
 def tap(journal, writes):

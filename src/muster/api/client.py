@@ -23,11 +23,11 @@ from muster.api.options import (
 from muster.api.printer import Printer
 from muster.api.space import Dimension, Value
 from muster.client import lookup
-from muster.client.loading import load
-from muster.client.starting import Refused, start
-from muster.client.submission import Submission, Wishes, prepare
-from muster.client.target import Target, Where
-from muster.client.tracking import R
+from muster.client.following.tracking import R
+from muster.client.submitting.loading import load
+from muster.client.submitting.starting import Refused, start
+from muster.client.submitting.submission import Submission, Wishes, prepare
+from muster.client.targets.target import Target, Where
 from muster.errors import InvalidInput
 from muster.frameworks import job as jobs
 from muster.frameworks.registry import KINDS, kinds_called, view

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from queue import SimpleQueue
 from typing import TypeVar
 
-from muster.client.target import Target, Where, connect
+from muster.client.targets.target import Target, Where, connect
 
 T = TypeVar("T")
 Emit = Callable[[T], Awaitable[None]]

@@ -6,14 +6,14 @@ from itertools import accumulate, cycle
 
 from muster.api.sketches import COLOURS, GREY, Stroke, picture
 from muster.backends import clock
-from muster.client import trial_table
-from muster.client.curves import CurveReader
-from muster.client.lines import printable
-from muster.client.log_files import LogFiles
-from muster.client.summaries import ReplicaRow, cause_of, clipped, odd_ones_first
-from muster.client.target import Target
-from muster.client.tracking import current_members
-from muster.client.trials import trials_of
+from muster.client.following import trial_table
+from muster.client.following.curves import CurveReader
+from muster.client.following.lines import printable
+from muster.client.following.log_files import LogFiles
+from muster.client.following.summaries import ReplicaRow, cause_of, clipped, odd_ones_first
+from muster.client.following.tracking import current_members
+from muster.client.following.trials import trials_of
+from muster.client.targets.target import Target
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
 from muster.jobs.status import Status

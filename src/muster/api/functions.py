@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from muster.client.submission import Wishes
+from muster.client.submitting.submission import Wishes
 from muster.errors import InvalidInput
 from muster.frameworks.job import Job
 from muster.jobs.overrides import UNSET_IMAGE, literal

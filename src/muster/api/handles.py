@@ -12,13 +12,15 @@ from muster.api.printer import Printer
 from muster.api.results import RESULT_LINE, read_result
 from muster.api.space import readers_of
 from muster.backends.archive import LogName
-from muster.client import actions, deleting, explaining, fetching
-from muster.client.failures import failures_of
-from muster.client.lines import whole_lines
-from muster.client.logs import Log, Selection, read_logs
-from muster.client.target import Target
-from muster.client.tracking import JobTracker, R, current_members, in_background
-from muster.client.trials import ExperimentTracker, trials_of
+from muster.client import actions, deleting
+from muster.client.diagnosing import explaining
+from muster.client.following.failures import failures_of
+from muster.client.following.lines import whole_lines
+from muster.client.following.logs import Log, Selection, read_logs
+from muster.client.following.tracking import JobTracker, R, current_members, in_background
+from muster.client.following.trials import ExperimentTracker, trials_of
+from muster.client.moving import fetching
+from muster.client.targets.target import Target
 from muster.diagnosis.findings import Finding
 from muster.errors import InvalidInput, MusterError, NotFound, TimedOut
 from muster.frameworks import job as jobs

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypedDict
 
 from muster.api.manifests import plain
 from muster.client import values
-from muster.client.starting import Manner
-from muster.client.submission import Wishes
+from muster.client.submitting.starting import Manner
+from muster.client.submitting.submission import Wishes
 from muster.errors import InvalidInput
 from muster.frameworks.containers import GPU, all_containers, mount_volume
 from muster.frameworks.job import Job

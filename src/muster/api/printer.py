@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
-from muster.client.lines import printable
+from muster.client.following.lines import printable
 from muster.diagnosis.findings import Finding
 
 if TYPE_CHECKING:

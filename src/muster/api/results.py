@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from muster.client.lines import whole_lines
-from muster.client.logs import logs_so_far
-from muster.client.target import Target
+from muster.client.following.lines import whole_lines
+from muster.client.following.logs import logs_so_far
+from muster.client.targets.target import Target
 from muster.errors import InvalidInput, NotFound
 from muster.frameworks.job import Job
 from muster.transfer.kit.call import RESULT_MARK

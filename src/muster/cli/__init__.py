@@ -14,7 +14,7 @@ def main() -> None:
     import click
 
     from muster.cli.group import muster
-    from muster.cli.output import complain
+    from muster.cli.views.output import complain
 
     try:
         sys.exit(muster.main(prog_name="muster", standalone_mode=False))

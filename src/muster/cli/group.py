@@ -63,7 +63,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = import_module(f"muster.cli.{_MODULES[cmd_name]}").command
+        command: click.Command = import_module(f"muster.cli.commands.{_MODULES[cmd_name]}").command
         return command
 
     def resolve_command(

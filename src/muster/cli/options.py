@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from muster.cli import completion
 from muster.client import values
-from muster.client.target import Target, Where, connect
+from muster.client.targets.target import Target, Where, connect
 from muster.times import parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from muster.cli import INTERRUPTED
-from muster.cli.ending import best_parameters, describe_ending, exit_code
-from muster.cli.job_view import JobView
+from muster.cli.commands.why import silence
 from muster.cli.options import DURATION, Parsed, T, output_format, reference, stacked, was_typed
-from muster.cli.output import emit, one_or_list
-from muster.cli.reporting import Reporter
-from muster.cli.screen import Screen
-from muster.cli.why import silence
+from muster.cli.views.ending import best_parameters, describe_ending, exit_code
+from muster.cli.views.job_view import JobView
+from muster.cli.views.output import emit, one_or_list
+from muster.cli.views.reporting import Reporter
+from muster.cli.views.screen import Screen
 from muster.client import deleting, values
+from muster.client.following.tracking import Tracker, in_background
 from muster.client.observer import Observer
-from muster.client.starting import Manner, Refused, start
-from muster.client.submission import Submission
-from muster.client.target import Target
-from muster.client.tracking import Tracker, in_background
+from muster.client.submitting.starting import Manner, Refused, start
+from muster.client.submitting.submission import Submission
+from muster.client.targets.target import Target
 from muster.errors import InvalidInput, NotFound, TimedOut, Unavailable
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run
@@ -34,7 +34,7 @@ from muster.transfer.shipment import FETCHED, has_outputs
 from muster.tuning.experiment import Experiment
 
 if TYPE_CHECKING:
-    from muster.cli.experiment_view import ExperimentView
+    from muster.cli.views.experiment_view import ExperimentView
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +187,7 @@ class _Session:
                 expected=self._conduct.expected,
                 silence=self._conduct.silence,
             )
-        from muster.cli.experiment_view import ExperimentView
+        from muster.cli.views.experiment_view import ExperimentView
 
         return ExperimentView(self._target, Experiment(run.obj), self._screen)
 
@@ -233,7 +233,7 @@ class _Session:
 
     async def _fetch(self, tracker: Tracker[Any]) -> None:
         if has_outputs(tracker.run) and not tracker.deleted:
-            from muster.client.fetching import fetch
+            from muster.client.moving.fetching import fetch
 
             try:
                 await fetch(self._target, tracker.run, {}, self._reporter)

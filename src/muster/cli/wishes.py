@@ -13,8 +13,8 @@ import click
 from muster.cli import completion
 from muster.cli.options import Parsed, T, stacked, was_typed
 from muster.client import values
-from muster.client.loading import load
-from muster.client.submission import Wishes
+from muster.client.submitting.loading import load
+from muster.client.submitting.submission import Wishes
 from muster.frameworks.registry import KINDS, kinds_called
 from muster.jobs.overrides import Overrides, starter
 from muster.manifest.document import Document

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
 
+from muster.client.following.replicas import matcher
+from muster.client.following.tracking import JobTracker, R, Tracker, current_members
 from muster.client.lookup import is_trial_job
-from muster.client.replicas import matcher
-from muster.client.target import Target
-from muster.client.tracking import JobTracker, R, Tracker, current_members
+from muster.client.targets.target import Target
 from muster.errors import InvalidInput, NotFound, TimedOut
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run

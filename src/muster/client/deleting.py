@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from muster.client import actions, lookup
-from muster.client.companions import edit_owners
 from muster.client.observer import Observer
-from muster.client.target import Target
+from muster.client.submitting.companions import edit_owners
+from muster.client.targets.target import Target
 from muster.errors import InvalidInput, MusterError, NotFound
 from muster.frameworks.run import Run
 from muster.jobs.status import State, Status
@@ -100,7 +100,7 @@ def _is_old(folder: Path) -> bool:
 async def _release_volume(
     target: Target, run: Run, shipment: Shipment, mounts: dict[str, str], observer: Observer
 ) -> None:
-    from muster.client import workspaces
+    from muster.client.moving import workspaces
     from muster.transfer.copying import explaining
 
     if await workspaces.users_of(target, run.namespace, shipment):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from muster.client.kinds import RUN_KINDS, kinds_called, view
-from muster.client.target import Target
+from muster.client.targets.target import Target
 from muster.errors import Forbidden, InvalidInput, NotFound, NotServed, Unavailable
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run

@@ -12,9 +12,10 @@ from muster.api.client import Client
 from muster.api.manifests import as_document, plain
 from muster.api.printer import Printer
 from muster.api.results import RESULT_LINE
-from muster.client import actions, deleting, fetching
+from muster.client import actions, deleting
 from muster.client.kinds import RUN_KINDS, view
-from muster.client.target import Target
+from muster.client.moving import fetching
+from muster.client.targets.target import Target
 from muster.errors import AlreadyExists, MusterError, NotFound
 from muster.frameworks.job import Job
 from muster.jobs.status import Status

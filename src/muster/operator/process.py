@@ -9,9 +9,9 @@ from datetime import timedelta
 from muster import __version__
 from muster.backends.kubernetes.backend import KubernetesBackend
 from muster.backends.kubernetes.ssh_keys import make_ssh_key
-from muster.control.controller import Controller
 from muster.control.experiments.controller import ExperimentController
-from muster.control.inventory import Scope
+from muster.control.jobs.controller import Controller
+from muster.control.jobs.inventory import Scope
 from muster.errors import MusterError, first_of
 from muster.frameworks.registry import KINDS
 from muster.frameworks.site import ClusterSite

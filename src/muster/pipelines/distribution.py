@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from muster.client import values
-from muster.client.submission import unique_name
+from muster.client.submitting.submission import unique_name
 from muster.errors import InvalidInput
 from muster.frameworks.batch import BatchJob
 from muster.frameworks.containers import GPU

@@ -9,8 +9,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from muster.backends import clock
-from muster.client.submission import Submission, Wishes, prepare
-from muster.client.workspaces import is_shareable
+from muster.client.moving.workspaces import is_shareable
+from muster.client.submitting.submission import Submission, Wishes, prepare
 from muster.errors import InvalidInput, NotFound
 from muster.frameworks.job import Job
 from muster.jobs.overrides import Overrides

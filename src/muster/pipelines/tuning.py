@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from muster.client import companions
-from muster.client.submission import Submission, Wishes, prepare
+from muster.client.submitting import companions
+from muster.client.submitting.submission import Submission, Wishes, prepare
 from muster.errors import InvalidInput
 from muster.manifest.document import Document
 from muster.manifest.reading import read_documents

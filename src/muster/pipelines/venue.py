@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from muster.backends.home import Home
-from muster.client.target import Target, Where, connect
+from muster.client.targets.target import Target, Where, connect
 from muster.errors import Forbidden, InvalidInput, NotFound, Unavailable, Unreachable
 from muster.frameworks.containers import gpus_of
 from muster.objects import Obj, dig, named
@@ -175,7 +175,7 @@ async def _configuration(own: Target, name: str | None) -> Configuration:
 
 
 async def _own_pod(own: Target) -> Obj | None:
-    from muster.client.cluster import own_pod
+    from muster.client.targets.cluster import own_pod
 
     namespace, _, name = (own_pod() or "").partition("/")
     with suppress(NotFound, Forbidden):

@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
-from muster.client.curves import Reading
-from muster.client.failures import failures_of
-from muster.client.lines import printable
-from muster.client.summaries import ReplicaRow
-from muster.client.tracking import current_members
+from muster.client.following.curves import Reading
+from muster.client.following.failures import failures_of
+from muster.client.following.lines import printable
+from muster.client.following.summaries import ReplicaRow
+from muster.client.following.tracking import current_members
 from muster.jobs.timeline import lanes
 from muster.tuning.curves import has_shape, with_recorded
 from muster.tuning.metrics import Record

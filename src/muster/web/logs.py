@@ -5,8 +5,8 @@ import asyncio
 from aiohttp import web
 
 from muster.backends.archive import LogName
-from muster.client import log_pages
-from muster.client.log_files import LogFile
+from muster.client.following import log_pages
+from muster.client.following.log_files import LogFile
 from muster.errors import InvalidInput
 from muster.jobs.history import History
 from muster.web.source import SOURCE, job_of, reply

@@ -2,11 +2,12 @@
 
 from aiohttp import web
 
-from muster.client import explaining, trial_table
-from muster.client.lines import printable
+from muster.client.diagnosing import explaining
+from muster.client.following import trial_table
+from muster.client.following.lines import printable
+from muster.client.following.summaries import cause_of, clipped, gpu_count, replica_count
+from muster.client.following.tracking import current_members
 from muster.client.lookup import list_runs
-from muster.client.summaries import cause_of, clipped, gpu_count, replica_count
-from muster.client.tracking import current_members
 from muster.control.gathering.objects import read_events
 from muster.frameworks.job import Job
 from muster.frameworks.run import Run

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from muster.client import trial_table
-from muster.client.lines import printable
-from muster.client.trials import trials_of
+from muster.client.following import trial_table
+from muster.client.following.lines import printable
+from muster.client.following.trials import trials_of
 from muster.objects import Obj
 from muster.times import parse_time
 from muster.tuning.importance import FEWEST_TRIALS, importances, position

@@ -11,11 +11,11 @@ from typing import NamedTuple, Self
 
 from aiohttp import web
 
-from muster.client.curves import CurveReader
+from muster.client.following.curves import CurveReader
+from muster.client.following.log_files import LogFiles
+from muster.client.following.tracking import in_background
 from muster.client.kinds import kinds_called, view
-from muster.client.log_files import LogFiles
-from muster.client.target import Target, Where, connect
-from muster.client.tracking import in_background
+from muster.client.targets.target import Target, Where, connect
 from muster.errors import InvalidInput, MusterError, NotFound, NotServed
 from muster.frameworks.job import Job
 from muster.frameworks.registry import kind_of

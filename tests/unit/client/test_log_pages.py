@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.client import log_pages
-from muster.client.log_pages import PAGE_BYTES, page_after, page_before, search
+from muster.client.following import log_pages
+from muster.client.following.log_pages import PAGE_BYTES, page_after, page_before, search
 
 
 @pytest.fixture(scope="module")

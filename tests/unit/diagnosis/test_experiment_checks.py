@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from muster.client.checking import read_through
-from muster.client.submission import Wishes, prepare
+from muster.client.diagnosing.checking import read_through
+from muster.client.submitting.submission import Wishes, prepare
 from muster.manifest.reading import read_documents
 from tests.support.fixes import apply_fix
 from tests.support.needs import outside_material

@@ -1,8 +1,8 @@
 """Manifests that other people run as they are."""
 
-from muster.client.checking import check_alone
-from muster.client.loading import load
-from muster.client.submission import Wishes, prepare
+from muster.client.diagnosing.checking import check_alone
+from muster.client.submitting.loading import load
+from muster.client.submitting.submission import Wishes, prepare
 from tests.support.needs import REPOSITORY, outside_material
 
 TRAINER_V2 = ("runtime-", "trainjob-")

@@ -9,7 +9,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from muster.control.applier import Applier
+from muster.control.jobs.applier import Applier
 from muster.control.throttle import Throttle
 from muster.errors import MusterError
 from muster.frameworks.registry import view

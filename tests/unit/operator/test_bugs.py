@@ -5,8 +5,8 @@ from contextlib import closing
 
 from muster.backends.home import Home
 from muster.backends.local.backend import LocalBackend
-from muster.control.controller import Controller
-from muster.control.inventory import Scope
+from muster.control.jobs.controller import Controller
+from muster.control.jobs.inventory import Scope
 from muster.frameworks.pytorch import PyTorchJob
 from muster.frameworks.site import ClusterSite
 from muster.jobs.plan import Settings

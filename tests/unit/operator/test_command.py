@@ -5,7 +5,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 
-from muster.cli.operator import command
+from muster.cli.commands.operator import command
 from muster.errors import InvalidInput
 from muster.operator.endpoints import serving
 from muster.operator.json_logs import JsonFormatter

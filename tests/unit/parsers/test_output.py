@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from muster.backends.archive import seek_tail
 from muster.backends.kubernetes.cursor import Cursor
 from muster.backends.metric_files import Follower
-from muster.client.lines import Lines, Search
+from muster.client.following.lines import Lines, Search
 from muster.diagnosis.runtime.stacks import odd_ones, read_stacks
 from muster.jobs import last_words
 from muster.tuning import conditions, filters

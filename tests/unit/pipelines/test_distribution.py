@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from muster.client.shipping import preview
-from muster.client.submission import Wishes, prepare
+from muster.client.moving.shipping import preview
+from muster.client.submitting.submission import Wishes, prepare
 from muster.errors import InvalidInput
 from muster.frameworks.containers import GPU
 from muster.manifest.document import Document

@@ -12,7 +12,7 @@ from muster.control.experiments.holdings import Holdings
 from muster.control.experiments.intake import Hindrance, admit, reread
 from muster.control.experiments.sites import TrialSite
 from muster.control.experiments.trials import TrialController
-from muster.control.inventory import key_of_job
+from muster.control.jobs.inventory import key_of_job
 from muster.control.recorder import Recorder
 from muster.control.work_queue import WorkQueue
 from muster.control.writing import store

@@ -8,7 +8,7 @@ from muster.backends.interface import Backend
 from muster.control.cache import Cache, Key
 from muster.control.experiments.conductor import conduct
 from muster.control.experiments.sites import TrialSite
-from muster.control.inventory import key_of_job
+from muster.control.jobs.inventory import key_of_job
 from muster.control.recorder import Recorder
 from muster.control.watching import watch_when_served
 from muster.control.work_queue import WorkQueue

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from muster.backends.interface import Backend
 from muster.control.cache import Cache, Key
-from muster.control.inventory import key_of_job
+from muster.control.jobs.inventory import key_of_job
 from muster.control.watching import watch_when_served
 from muster.frameworks.registry import KINDS
 from muster.objects import Labels, Obj, is_owned_by, labels_of, name_of, namespace_of, owners_of

@@ -8,7 +8,7 @@ from dataclasses import replace
 from muster.backends import clock
 from muster.backends.interface import Backend
 from muster.control.gathering.gather import Means, gather
-from muster.control.survey import Reader
+from muster.control.gathering.survey import Reader
 from muster.diagnosis.experiments.facts import SUGGESTER, SearchFacts, job_of, telling
 from muster.diagnosis.runtime.facts import Facts, in_order
 from muster.errors import NotFound, NotServed

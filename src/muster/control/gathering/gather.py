@@ -10,8 +10,8 @@ from muster.backends.interface import Backend
 from muster.backends.local.gpus import machine_gpus
 from muster.control.gathering import objects, probes
 from muster.control.gathering.logs import MOST_LOGS, kept_logs, read_logs
+from muster.control.gathering.survey import Reader
 from muster.control.logs import last_output
-from muster.control.survey import Reader
 from muster.diagnosis.runtime.facts import Facts
 from muster.diagnosis.runtime.hangs import is_silent
 from muster.diagnosis.runtime.lone_pod import LonePod

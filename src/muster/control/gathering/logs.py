@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from muster.backends.archive import Archive, read_tail
 from muster.backends.interface import Backend
+from muster.control.gathering.survey import Reader
 from muster.control.logs import TAIL_BYTES, TAIL_LINES, ask_each
-from muster.control.survey import Reader
 from muster.diagnosis.runtime import containers
 from muster.diagnosis.runtime.facts import KeptLog, Log
 from muster.errors import MusterError

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from muster.backends.interface import Backend, Fields
-from muster.control.survey import Reader, survey
+from muster.control.gathering.survey import Reader, survey
 from muster.diagnosis.capacity.cluster import ClusterFacts
 from muster.diagnosis.runtime import containers
 from muster.diagnosis.runtime.facts import Facts, in_order

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from muster.backends.interface import Backend, Output
 from muster.control.gathering.logs import MOST_LOGS, READ_IN_FULL
+from muster.control.gathering.survey import Reader
 from muster.control.logs import ask_each
-from muster.control.survey import Reader
 from muster.diagnosis.runtime import gpus, stacks
 from muster.diagnosis.runtime.facts import Facts, Gpu
 from muster.frameworks.containers import gpus_of

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from muster.backends.interface import Output
 from muster.control.gathering.gather import Means, gather
-from muster.control.stalls import StallFinder
+from muster.control.jobs.stalls import StallFinder
 from muster.diagnosis.runtime.explain import explain
 from muster.errors import Forbidden
 from tests.support.manifests import pytorch_job

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from muster.client.explaining_saved import why_from_files
+from muster.client.diagnosing.explaining_saved import why_from_files
 from muster.errors import InvalidInput
 from tests.support.manifests import pytorch_job
 from tests.support.runs import exited, facts_of, running, traceback

@@ -1,0 +1,38 @@
+import asyncio
+
+import click
+
+from muster.cli import completion
+from muster.cli.options import output_format, targeted
+from muster.cli.views.output import emit, one_or_list
+from muster.cli.views.reporting import Reporter
+from muster.cli.views.screen import Screen
+from muster.client import deleting
+from muster.client.lookup import find_run
+from muster.client.targets.target import Target
+from muster.frameworks.run import Run
+
+
+@click.command()
+@click.argument(
+    "references", nargs=-1, required=True, metavar="NAME...", shell_complete=completion.runs
+)
+@click.option("--force", is_flag=True, help="Even if it has outputs that were not fetched.")
+@output_format
+@targeted
+async def command(
+    target: Target, references: tuple[str, ...], force: bool, form: str | None
+) -> None:
+    """Stop runs, and delete them with their logs and checkpoints. Your own claims are kept."""
+    runs = [await find_run(target, reference) for reference in references]
+    for run in () if force else runs:
+        deleting.refuse_to_lose_outputs(target, run)
+    async with Screen.open() as screen:
+
+        async def delete(run: Run) -> None:
+            await deleting.delete(target, run, Reporter(screen))
+            screen.say(f"Deleted {run}")
+
+        await asyncio.gather(*map(delete, runs))
+    if form:
+        emit(one_or_list([run.obj for run in runs]), form)

@@ -1,0 +1,99 @@
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+from muster.backends import clock
+from muster.cli.options import output_format, run_name, targeted
+from muster.cli.views.output import emit, paint_state, show, table
+from muster.client.following.summaries import ReplicaRow
+from muster.client.following.tracking import current_members
+from muster.client.lookup import find_run
+from muster.client.targets.target import Target
+from muster.errors import Forbidden
+from muster.frameworks.job import Job
+from muster.frameworks.run import Run
+from muster.jobs.history import History
+from muster.jobs.members import Member
+from muster.jobs.status import Status
+from muster.resources import EVENT
+from muster.times import format_duration, parse_time
+from muster.tuning.experiment import Experiment
+
+_EVENTS_SHOWN = 10
+_TRIALS_SHOWN = 5
+
+
+@click.command()
+@run_name
+@output_format
+@targeted
+async def command(target: Target, reference: str, form: str | None) -> None:
+    """Show a run's state, replicas, restarts and events."""
+    run = await find_run(target, reference)
+    if form:
+        emit(run.obj, form)
+        return
+    sections = [_summary(run)]
+    if isinstance(run, Job):
+        sections += [_replicas(await current_members(target, run)), _failures(run)]
+    elif isinstance(run, Experiment):
+        sections.append(await _trials(target, run))
+    with suppress(Forbidden):
+        sections.append(await _events(target, run))
+    show("\n\n".join("\n".join(section) for section in sections if section))
+
+
+def _summary(run: Run) -> list[str]:
+    status = Status(run)
+    began, ended = status.started_at, status.finished_at
+    facts = {
+        "Run": f"{run}, in namespace {run.namespace}",
+        "State": paint_state(status.state),
+        "Message": status.current.get("message", "no operator has picked it up yet"),
+        "Created": f"{_age(run.obj['metadata']['creationTimestamp'])} ago",
+        "Took": format_duration(ended - began) if began and ended else "",
+    }
+    return table([[click.style(f"{key}:", bold=True), text] for key, text in facts.items() if text])
+
+
+def _replicas(members: Sequence[Member]) -> list[str]:
+    rows = [row._replace(state=paint_state(row.state)) for row in map(ReplicaRow.of, members)]
+    return table(rows, header=["REPLICA", "STATE", "ATTEMPT", "EXIT", "NODE"]) if rows else []
+
+
+def _failures(job: Job) -> list[str]:
+    rows = [[str(each.attempt), _age(each.at), str(each)] for each in History.of(job).failures]
+    return table(rows, header=["ATTEMPT", "AGO", "FIRST CAUSE"]) if rows else []
+
+
+async def _trials(target: Target, experiment: Experiment) -> list[str]:
+    from muster.cli.views import leaderboard
+    from muster.client.following.trials import trials_of
+    from muster.tuning.ledger import rank
+
+    trials = sorted(await trials_of(target, experiment), key=rank)
+    shown = [
+        each for place, each in enumerate(trials) if place < _TRIALS_SHOWN or not each.finished
+    ]
+    hidden = len(trials) - len(shown)
+    more = [f"and {hidden} more, which `muster trials` lists"] if hidden else []
+    return [*leaderboard.rows(shown), *more] if shown else []
+
+
+async def _events(target: Target, run: Run) -> list[str]:
+    found = await target.backend.find(EVENT, run.namespace, fields={"involvedObject.uid": run.uid})
+    found.sort(key=lambda event: event["metadata"]["creationTimestamp"])
+    rows = [
+        [
+            event.get("reason", ""),
+            _age(event["metadata"]["creationTimestamp"]),
+            " ".join(event.get("message", "").split()),
+        ]
+        for event in found[-_EVENTS_SHOWN:]
+    ]
+    return table(rows, header=["EVENT", "AGO", "MESSAGE"]) if rows else []
+
+
+def _age(moment: str) -> str:
+    return format_duration(clock.now() - parse_time(moment))

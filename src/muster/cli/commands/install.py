@@ -1,0 +1,72 @@
+"""`muster install`."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import click
+
+from muster.cli.options import DURATION, Parsed, kubeconfig_file, output_format, run_loop, stacked
+from muster.cli.views.output import as_list, emit, say
+from muster.client import values
+from muster.errors import InvalidInput
+from muster.installation import bundle
+from muster.installation.installer import NEEDS_IMAGE, connected
+
+cluster_options: Callable[[Any], Any] = stacked(
+    [
+        click.option(
+            "--timeout", type=DURATION, default="5m", show_default=True, help="How long to wait."
+        ),
+        click.option("--context", metavar="NAME", help="The kubeconfig context to use."),
+        kubeconfig_file,
+        click.option("--on", type=click.Choice(["k8s"]), hidden=True, expose_value=False),
+    ]
+)
+
+
+@click.command("install")
+@click.option("--image", help="The operator's image.  [default: the one already installed]")
+@click.option(
+    "-n",
+    "--namespace",
+    type=Parsed(values.namespace, "NAME"),
+    help=f"Where the operator runs.  [default: {bundle.HOME}]",
+)
+@click.option("--crds-only", is_flag=True, help="Define the kinds of job, and start no operator.")
+@click.option("--take-over", is_flag=True, help="Stop Kubeflow's operators, and adopt their jobs.")
+@output_format
+@cluster_options
+def command(
+    image: str | None,
+    namespace: str | None,
+    crds_only: bool,
+    take_over: bool,
+    form: str | None,
+    timeout: timedelta,
+    context: str | None,
+    kubeconfig: str | None,
+) -> None:
+    """Put muster's operator in a cluster, or bring it up to date.
+
+    With -o, print the objects instead, and touch no cluster.
+    """
+    if crds_only and (image or namespace):
+        raise click.UsageError("--crds-only starts no operator: leave out --image and -n")
+    if form and take_over:
+        raise click.UsageError("--take-over acts on a cluster, and -o touches none: pass only one")
+    if form and not (crds_only or image):
+        raise InvalidInput(NEEDS_IMAGE)
+
+    async def install() -> None:
+        async with connected(kubeconfig, context, timeout, say) as installer:
+            if crds_only:
+                await installer.install_definitions(take_over=take_over)
+            else:
+                await installer.install(namespace, image, take_over=take_over)
+
+    if form:
+        operator = bundle.operator_objects(namespace or bundle.HOME, image) if image else []
+        emit(as_list(bundle.crds() + operator), form)
+    else:
+        run_loop(install())

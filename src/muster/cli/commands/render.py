@@ -1,0 +1,55 @@
+import click
+
+from muster.cli.options import TakesCommand, located, output_format
+from muster.cli.views import findings
+from muster.cli.views.output import as_list, emit, one_or_list, say
+from muster.cli.wishes import sourced, wishing
+from muster.client.moving import shipping
+from muster.client.submitting.submission import Submission, Wishes, prepare
+from muster.client.targets.target import Where
+from muster.errors import InvalidInput
+from muster.frameworks.site import ClusterSite
+from muster.jobs import children
+from muster.jobs.plan import Settings
+from muster.manifest.document import Document
+from muster.objects import Obj
+
+
+@click.command(cls=TakesCommand)
+@sourced
+@click.option("--manifest", is_flag=True, help="Print the job itself, to keep and edit.")
+@wishing
+@output_format
+@located
+def command(
+    where: Where, documents: list[Document], manifest: bool, wishes: Wishes, form: str | None
+) -> int:
+    """Print the pods and other objects that a job becomes on a cluster."""
+    # A manifest that is to be kept should not be tied to a namespace that nobody chose.
+    submissions = prepare(documents, wishes, "" if manifest else "default")
+    found = [finding for submission in submissions for finding in submission.findings]
+    for finding in found:
+        say(findings.describe(finding))
+    if not all(submission.is_sound for submission in submissions):
+        return InvalidInput.exit_code
+    if manifest and any(shipping.cargo_of(each).flags for each in submissions):
+        raise InvalidInput("a manifest cannot hold code or data\n  fix: give those flags to `run`")
+    if manifest:
+        emit(one_or_list([_manifest(each) for each in submissions]), form or "yaml")
+    else:
+        emit(as_list([obj for each in submissions for obj in _objects(each)]), form or "yaml")
+    return 0
+
+
+def _manifest(submission: Submission) -> Obj:
+    obj = submission.run.obj
+    return {**obj, "metadata": {key: value for key, value in obj["metadata"].items() if value}}
+
+
+def _objects(submission: Submission) -> list[Obj]:
+    """For an Experiment: the job of a typical trial, and what that becomes."""
+    submission = shipping.preview(submission) if submission.job else submission
+    if not (job := submission.sample):
+        raise InvalidInput(f"{submission.run} has trials of a kind that muster cannot render")
+    objects = children.render(job, Settings(site=ClusterSite()))
+    return objects if job is submission.run else [job.obj, *objects]

@@ -1,0 +1,25 @@
+import click
+
+from muster.cli.options import output_format, run_name, targeted
+from muster.cli.views.output import report
+from muster.client import actions
+from muster.client.lookup import find_run
+from muster.client.targets.target import Target
+from muster.errors import InvalidInput
+from muster.frameworks.job import Job
+
+
+@click.command()
+@run_name
+@output_format
+@targeted
+async def command(target: Target, reference: str, form: str | None) -> None:
+    """Stop a job's processes, and keep it to be resumed."""
+    run = await find_run(target, reference)
+    if not isinstance(run, Job):
+        here = "Ctrl-C stops one in the foreground, and `muster resume` carries on with it"
+        there = "lower its maxTrialCount, and raise it again later"
+        fix = here if target.is_local else there
+        raise InvalidInput(f"a search cannot be suspended\n  fix: {fix}")
+    job = await actions.suspend(target, run)
+    report(f"Suspended {job}", job.obj, form)

@@ -1,0 +1,59 @@
+import sys
+
+import click
+
+from muster.cli.options import run_name, targeted
+from muster.cli.views import leaderboard
+from muster.cli.views.output import emit, say, show
+from muster.client.following import trial_table
+from muster.client.following.trials import trials_of
+from muster.client.lookup import find_run
+from muster.client.targets.target import Target
+from muster.errors import InvalidInput
+from muster.objects import Obj
+from muster.tuning.experiment import Experiment
+from muster.tuning.ledger import rank
+from muster.tuning.metrics import Record
+from muster.tuning.objective import finite
+from muster.tuning.trial import Trial
+
+
+@click.command()
+@run_name
+@click.option(
+    "-o",
+    "--format",
+    "form",
+    type=click.Choice(["json", "yaml", "csv"]),
+    help="Print one document on stdout, and nothing else.",
+)
+@targeted
+async def command(target: Target, reference: str, form: str | None) -> None:
+    """List an Experiment's trials, the best first."""
+    experiment = await find_run(target, reference)
+    if not isinstance(experiment, Experiment):
+        fix = f"`muster get {experiment.name}` shows its replicas"
+        raise InvalidInput(f"{experiment} is not an Experiment\n  fix: {fix}")
+    trials = sorted(await trials_of(target, experiment), key=rank)
+    if form == "csv":
+        sys.stdout.write(trial_table.as_csv(trials))
+    elif form:
+        emit({"trials": [_entry(trial) for trial in trials]}, form)
+    elif trials:
+        show("\n".join(leaderboard.rows(trials)))
+    else:
+        say(f"{experiment} has no trials.")
+
+
+def _entry(trial: Trial) -> Obj:
+    names, series = trial.objective.metric_names, Record.of(trial.obj).series
+    return {
+        "name": trial.name,
+        "number": trial.number,
+        "state": str(trial.state),
+        "parameters": trial.assignments,
+        "metrics": {name: finite(trial_table.metric(trial, name)) for name in names},
+        "series": {name: [list(each) for each in kept.points()] for name, kept in series.items()},
+        "seconds": trial_table.seconds(trial),
+        "cause": trial.cause,
+    }

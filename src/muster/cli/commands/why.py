@@ -1,0 +1,87 @@
+from datetime import timedelta
+from itertools import takewhile
+
+import click
+
+from muster.cli import completion
+from muster.cli.options import DURATION, located, on_target, output_format
+from muster.cli.views import findings
+from muster.cli.views.output import emit, show
+from muster.client.diagnosing import explaining
+from muster.client.diagnosing.explaining import Explanation
+from muster.client.targets.target import Target, Where
+
+silence = click.option(
+    "--silence",
+    type=DURATION,
+    default=explaining.SILENCE,
+    help="Suspect a hang once no replica has written for this long.  [default: 5m]",
+)
+
+
+class _TakesFiles(click.Command):
+    """Lets `--from` take several files, so that a shell's `*` works."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--from" in args:
+            start = args.index("--from") + 2
+            more = list(takewhile(lambda word: not word.startswith("-"), args[start:]))
+            args[start : start + len(more)] = [f"--from={path}" for path in more]
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_TakesFiles)
+@click.argument("reference", metavar="NAME", required=False, shell_complete=completion.runs)
+@click.option(
+    "--from",
+    "paths",
+    metavar="FILE...",
+    multiple=True,
+    shell_complete=completion.files,
+    help="Read what `kubectl get -o yaml` saved, and logs saved as POD.log.",
+)
+@silence
+@output_format
+@located
+def command(
+    where: Where,
+    reference: str | None,
+    paths: tuple[str, ...],
+    silence: timedelta,
+    form: str | None,
+) -> None:
+    """Say why a run is stuck, failed or not using its GPU.
+
+    \b
+      muster why mnist
+      muster why pod/step-1 --on k8s
+      muster why --from saved.yaml *.log
+    """
+
+    async def ask(target: Target) -> Explanation:
+        run = await explaining.find_subject(target, reference or "")
+        return await explaining.why(target, run, silence=silence)
+
+    if paths:
+        from muster.client.diagnosing.explaining_saved import why_from_files
+
+        explanation = why_from_files(paths, reference)
+    elif reference:
+        explanation = on_target(where, ask)
+    else:
+        raise click.UsageError("name a run, or give saved files with --from")
+    if form:
+        emit(findings.as_document(explanation.findings), form)
+    else:
+        show("\n".join([_headline(explanation), *map(findings.describe, explanation.findings)]))
+
+
+def _headline(explanation: Explanation) -> str:
+    summary, found = explanation
+    if any(finding.severity != "note" for finding in found):
+        return click.style(summary, bold=True)
+    unseen = any(finding.code == "not-checked" for finding in found)
+    verdict = "nothing is wrong in what could be checked" if unseen else "it looks healthy"
+    if found and not unseen:
+        verdict = "nothing needs fixing"
+    return click.style(f"{summary}, and {verdict}", fg="green", bold=True)

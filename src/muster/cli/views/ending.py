@@ -1,0 +1,76 @@
+"""The last few lines about a run that is over."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import click
+
+from muster.cli.views import findings
+from muster.client.diagnosing.explaining import why_failed
+from muster.client.targets.target import Target
+from muster.diagnosis.findings import Finding
+from muster.errors import MusterError
+from muster.frameworks.job import Job
+from muster.frameworks.run import Run
+from muster.jobs.status import State, Status
+from muster.times import format_duration
+from muster.tuning.experiment import Experiment
+
+_FINDINGS_SHOWN = 3
+
+
+async def describe_ending(target: Target, run: Run) -> str:
+    status = Status(run)
+    if not status.finished:
+        return click.style(f"{run} was deleted before it finished", fg="red", bold=True)
+    began, ended = status.started_at, status.finished_at
+    took = format_duration(ended - began) if began and ended else ""
+    if isinstance(run, Experiment):
+        found = await _why_search_failed(target, run)
+        return "\n".join([*_search_ending(run, took), *map(findings.describe, found)])
+    if status.state == State.SUCCEEDED:
+        return click.style(f"{run} succeeded{took and f' in {took}'}", fg="green", bold=True)
+    assert isinstance(run, Job)
+    headline = click.style(f"{run} failed{took and f' after {took}'}", fg="red", bold=True)
+    return "\n".join([headline, *map(findings.describe, await why_failed(target, run))])
+
+
+def best_parameters(run: Run) -> str:
+    """A search's result, as lines of `name=value`."""
+    best = run.best_parameters if isinstance(run, Experiment) else {}
+    return "".join(f"{name}={value}\n" for name, value in best.items())
+
+
+async def _why_search_failed(target: Target, experiment: Experiment) -> list[Finding]:
+    from muster.tuning.planner import is_halted
+
+    if Status(experiment).state == State.FAILED and not is_halted(experiment):
+        from muster.client.diagnosing.explaining_experiments import why
+
+        with suppress(MusterError):  # its own message names the first failure
+            found = (await why(target, experiment)).findings
+            return [each for each in found if each.code != "not-checked"][:_FINDINGS_SHOWN]
+    return []
+
+
+def _search_ending(experiment: Experiment, took: str) -> Iterator[str]:
+    from muster.tuning.planner import is_halted
+
+    status = Status(experiment)
+    succeeded = status.state == State.SUCCEEDED
+    verb = (
+        f"succeeded{took and f' in {took}'}" if succeeded else f"failed{took and f' after {took}'}"
+    )
+    headline = click.style(f"{experiment} {verb}", fg="green" if succeeded else "red", bold=True)
+    message = status.current.get("message", "")
+    yield f"{headline}: {message.removeprefix(f'{experiment} has {status.state.lower()}: ')}"
+    if is_halted(experiment):
+        yield f"  carry on with it: muster resume {experiment.name}"
+    elif succeeded and (active := experiment.active_trials):
+        yield f"  {active} more still running, which may yet do better"
+    if (score := experiment.best_score) is not None:
+        yield f"The best trial is {experiment.best_trial}, with {experiment.objective.name}={score}"
+
+
+def exit_code(run: Run) -> int:
+    return 0 if Status(run).state == State.SUCCEEDED else 1

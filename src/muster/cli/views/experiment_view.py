@@ -1,0 +1,136 @@
+"""A search while it runs: a line for each trial that ends, above a live leaderboard."""
+
+import asyncio
+import heapq
+from collections.abc import Callable
+from contextlib import suppress
+
+import click
+
+from muster.cli.views import findings, leaderboard
+from muster.cli.views.output import paint_state, show
+from muster.cli.views.screen import Screen
+from muster.client.diagnosing.explaining_experiments import watch_trials
+from muster.client.following.lines import printable
+from muster.client.following.tracking import in_background
+from muster.client.following.trials import ExperimentTracker, trials_of
+from muster.client.targets.target import Target
+from muster.diagnosis.findings import Finding
+from muster.jobs.status import Status
+from muster.tuning.experiment import Experiment
+from muster.tuning.ledger import rank
+from muster.tuning.metrics import Record
+from muster.tuning.trial import ACTIVE, Trial, TrialState
+
+_LEADERS = 5
+_OPERATOR_SECONDS = 10
+_CATCH_UP_SECONDS = 5
+
+
+class ExperimentView:
+    has_seen_expected = False
+
+    def __init__(
+        self,
+        target: Target,
+        experiment: Experiment,
+        screen: Screen,
+        tell: Callable[[str], None] | None = None,
+    ) -> None:
+        """`tell` takes the line of each trial, which is otherwise said as progress."""
+        self.tracker = ExperimentTracker(target, experiment)
+        self._target, self._screen = target, screen
+        self._tell = tell or screen.say
+        self._ended: set[str] = set()
+        self._leaders: list[Trial] = []
+        self._said: set[str] = set()
+
+    async def follow(self) -> None:
+        tracker = self.tracker
+        tracker.on_trial.append(self._notice)
+        tracker.on_change.append(self._redraw)
+        troubles = watch_trials(
+            self._target, tracker.run, lambda: tracker.ledger.having(*ACTIVE), self._say
+        )
+        try:
+            async with tracker.watching(), in_background(troubles, self._mind()):
+                await tracker.until(tracker.is_over)
+                await self._target.settled(tracker.run)
+                with suppress(TimeoutError):  # a Trial that was counted may have been deleted
+                    async with asyncio.timeout(_CATCH_UP_SECONDS):
+                        await tracker.until(tracker.has_caught_up)
+        finally:
+            self._screen.show(tracker.run.uid, None)
+
+    def _notice(self, trial: Trial) -> None:
+        if trial.finished and trial.name not in self._ended:
+            self._ended.add(trial.name)
+            place = leaderboard.count(self.tracker.run, len(self._ended))
+            is_best = trial is self.tracker.ledger.best
+            mark = click.style("  best so far", fg="green", bold=True) if is_best else ""
+            self._tell(f"[{place}] {leaderboard.sentence(trial)}{mark}")
+            if trial.score is not None:
+                self._leaders = heapq.nsmallest(_LEADERS, [*self._leaders, trial], key=rank)
+        if not trial.finished and trial.cause and self._is_first("stall"):
+            self._screen.say(click.style(f"{trial} is waiting: {trial.cause}", fg="yellow"))
+        may_miss = trial.state in (TrialState.RUNNING, TrialState.METRICS_UNAVAILABLE)
+        if may_miss and "miss" not in self._said:
+            self._explain_miss(trial)
+
+    def _explain_miss(self, trial: Trial) -> None:
+        if trial.finished or Record.of(trial.obj).near_misses:
+            from muster.diagnosis.experiments.metrics import trial_findings
+
+            if found := trial_findings(trial):
+                self._said.add("miss")
+                self._say(found[0])
+
+    async def _mind(self) -> None:
+        """Say what holds up a search that has no trial to blame."""
+        tracker = self.tracker
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_OPERATOR_SECONDS):
+                await tracker.until(lambda: tracker.run.status)
+        if not (tracker.run.status or self._target.is_local):
+            self._screen.say(f"No operator has picked up {tracker.run}: `muster why` may say why")
+        await tracker.until(lambda: not tracker.ledger.count(*ACTIVE) and Status(tracker.run).stall)
+        self._screen.say(f"{tracker.run} is waiting: {Status(tracker.run).stall}")
+
+    def _say(self, finding: Finding) -> None:
+        self._screen.say(findings.describe(finding))
+
+    def _is_first(self, topic: str) -> bool:
+        is_first = topic not in self._said
+        self._said.add(topic)
+        return is_first
+
+    def _redraw(self) -> None:
+        self._screen.show(self.tracker.run.uid, self._panel)
+
+    def _panel(self, room: int) -> list[str]:
+        experiment, ledger = self.tracker.run, self.tracker.ledger
+        counts = [f"{n} {state}" for state in TrialState if (n := ledger.count(state))]
+        title = [
+            click.style(str(experiment), bold=True),
+            paint_state(Status(experiment).state),
+            f"{leaderboard.count(experiment, ledger.finished)} trials",
+            ", ".join(counts),
+        ]
+        active = sorted(ledger.having(*ACTIVE), key=rank)[: max(1, (room - 2) // 2)]
+        shown = [*self._leaders[: max(0, room - 2 - len(active))], *active]
+        return ["  ".join(title), *(leaderboard.rows(shown) if shown else ())]
+
+
+async def show_log(target: Target, experiment: Experiment, *, follow: bool) -> None:
+    """What `muster run` says of each trial, for those who come later."""
+    if not follow:
+        ended = [trial for trial in await trials_of(target, experiment) if trial.finished]
+        for place, trial in enumerate(ended, 1):
+            show(f"[{leaderboard.count(experiment, place)}] {leaderboard.sentence(trial)}")
+        return
+    async with Screen.open() as screen, in_background() as tasks:
+
+        def tell(line: str) -> None:
+            tasks.create_task(screen.write(f"{printable(line, colour=screen.colour)}\n"))
+
+        await ExperimentView(target, experiment, screen, tell).follow()

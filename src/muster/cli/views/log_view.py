@@ -1,0 +1,65 @@
+"""Many logs on one screen, each line under the name and colour of its replica."""
+
+from collections.abc import Callable
+from itertools import cycle
+
+import click
+
+from muster.backends.archive import LogName
+from muster.cli.views.screen import Screen
+from muster.client.following.lines import Lines, whole_lines
+from muster.client.following.logs import Log
+from muster.frameworks.job import Job
+
+_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "bright_cyan", "bright_green")
+
+
+class LogView:
+    def __init__(
+        self,
+        screen: Screen,
+        job: Job,
+        *,
+        label: str | None = "",
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`label` goes before each replica's name. With None, main containers get no prefix."""
+        self._screen = screen
+        self._label = label
+        self._on_progress = on_progress
+        self._mains = {job.container_of(role).get("name") for role in job.roles}
+        self._width = max((len(replica.name) for replica in job.replicas), default=0)
+        self._palette = cycle(_COLOURS)
+        self._colours = {replica.name: next(self._palette) for replica in job.replicas}
+        self._open: dict[str, Lines] = {}
+
+    def paint(self, replica: str, text: str) -> str:
+        if replica not in self._colours:
+            self._colours[replica] = next(self._palette)
+        return click.style(text, fg=self._colours[replica])
+
+    def unfinished_line(self, replica: str) -> str:
+        """The progress bar that the replica is drawing, if any."""
+        return self._open[replica].unfinished if replica in self._open else ""
+
+    async def read(self, name: LogName, log: Log) -> None:
+        lines, prefix = Lines(colour=self._screen.colour), self._prefix(name)
+        if name.container in self._mains:
+            self._open[name.replica] = lines
+        async for text in whole_lines(log, lines):
+            await self._write(prefix, text)
+            self._on_progress()
+
+    def _prefix(self, name: LogName) -> str:
+        is_main = name.container in self._mains
+        if self._label is None and is_main:
+            return ""
+        source = name.replica if is_main else f"{name.replica}/{name.container}"
+        prefix = f"{self._label or ''}{source:<{self._width}} | "
+        return self.paint(name.replica, prefix) if self._screen.colour else prefix
+
+    async def _write(self, prefix: str, text: str) -> None:
+        if text:
+            reset = "\x1b[0m" if "\x1b" in text else ""  # a colour left on would stain what follows
+            lines = text[:-1].replace("\n", f"{reset}\n{prefix}")
+            await self._screen.write(f"{prefix}{lines}{reset}\n")

@@ -1,0 +1,1 @@
+"""Ask the rules about a submission, or about a run."""

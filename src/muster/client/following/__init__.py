@@ -1,0 +1,1 @@
+"""What a run is doing: its pods, trials, logs and curves."""

@@ -1,0 +1,185 @@
+"""A job's output: from its pods while they exist, and from what was kept once they are gone."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import aclosing, nullcontext, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from muster.backends.archive import LogName, chunks, seek_tail
+from muster.client.following.replicas import matcher
+from muster.client.following.tracking import JobTracker, current_members, in_background
+from muster.client.targets.target import Target
+from muster.errors import MusterError, NotFound
+from muster.frameworks.job import Job
+from muster.jobs.cleanup import LINGER
+from muster.jobs.history import History
+from muster.jobs.members import Member
+from muster.jobs.status import Status
+from muster.pods import container_state
+
+Log = AsyncIterator[bytes]
+Reader = Callable[[LogName, Log], Coroutine[Any, Any, None]]
+
+_QUIET_SECONDS = 1
+
+
+class Selection(NamedTuple):
+    replica: str | None = None
+    attempt: int | None = None
+    """None is each replica's latest, and any that follow it."""
+    tail: int | None = None
+
+    def is_one_replica(self, job: Job) -> bool:
+        sizes = {role.name.lower(): role.size for role in job.roles.values()}
+        return self.replica is not None and sizes.get(self.replica.lower(), 1) == 1
+
+
+async def read_logs(
+    target: Target,
+    job: Job,
+    selection: Selection,
+    read: Reader,
+    *,
+    follow: bool,
+    warn: Callable[[str], None],
+) -> None:
+    """Hand each log to `read`: those that are over one by one, then the live ones together."""
+    replica, attempt, tail = selection
+    logs = await logs_so_far(target, job, tail=tail)
+    matches = matcher(job, replica, {name.replica for name in logs})
+    latest = {name.replica: name.attempt for name in logs}
+
+    def is_wanted(name: LogName) -> bool:
+        if attempt is None:
+            return matches(name.replica) and name.attempt >= latest.get(name.replica, 0)
+        return matches(name.replica) and name.attempt == attempt
+
+    chosen = [*filter(is_wanted, logs)]
+    follow = follow and not Status(job).finished
+    if not (chosen or follow):
+        if attempt is not None:
+            kept = ", ".join(map(str, sorted({name.attempt for name in logs}))) or "none"
+            raise NotFound(f"{job} has no log of attempt {attempt}\n  attempts with logs: {kept}")
+        warn(f"{job} has no logs to show ({Status(job).state})")
+    live = {member.uid for member in await current_members(target, job)} if follow else ()
+    for name in chosen:
+        if name.pod_uid not in live:
+            await read(name, logs[name])
+    if follow:
+        await Follower(JobTracker(target, job), read, warn=warn, wanted=is_wanted, tail=tail).run()
+
+
+async def logs_so_far(target: Target, job: Job, *, tail: int | None) -> dict[LogName, Log]:
+    """Every log of every attempt that can still be had, in rank order. None is read yet."""
+    found: dict[LogName, Log] = {}
+    if archive := target.archive(job):
+        found = {name: _from_file(archive.path(name), tail) for name in archive.names()}
+    for member in await current_members(target, job):
+        for container in member.started_containers():
+            log = target.backend.read_log(member.pod, container, tail=tail)
+            found[LogName.of(member, container)] = log
+    known = {(name.replica, name.attempt) for name in found}
+    for failure in History.of(job).failures:
+        if failure.log and (failure.replica, failure.attempt) not in known:
+            name = LogName(failure.replica, failure.attempt, failure.container, "")
+            found[name] = _from_text(failure.log, tail)
+    rank = {replica.name: position for position, replica in enumerate(job.replicas)}
+    order = sorted(found, key=lambda name: (name.attempt, rank.get(name.replica, len(rank))))
+    return {name: found[name] for name in order}
+
+
+class Follower:
+    """Hands each container's log to `read` as it starts, through restarts, until the job ends."""
+
+    def __init__(
+        self,
+        tracker: JobTracker,
+        read: Reader,
+        *,
+        warn: Callable[[str], None],
+        wanted: Callable[[LogName], bool] = lambda name: True,
+        tail: int | None = None,
+    ) -> None:
+        self._tracker = tracker
+        self._target = tracker.target
+        self._read = read
+        self._warn = warn
+        self._wanted = wanted
+        self._tail = tail
+        self._streams: dict[LogName, asyncio.Task[None]] = {}
+        self._heard: set[LogName] = set()
+
+    async def run(self) -> None:
+        tracker = self._tracker
+        async with in_background() as tasks:
+            tracker.on_member.append(lambda member: self._open_streams(member, tasks))
+            async with tracker.watching():
+                await tracker.until_settled()
+            await self._drain()
+
+    def _open_streams(self, member: Member, tasks: asyncio.TaskGroup) -> None:
+        # What starts while we watch is new, and is shown from its first line.
+        tail = None if self._tracker.has_pods_in_view else self._tail
+        for container in member.started_containers():
+            name = LogName.of(member, container)
+            if name not in self._streams and self._wanted(name):
+                log = self._stream(member, name, tail)
+                self._streams[name] = tasks.create_task(self._read(name, log))
+
+    async def _stream(self, member: Member, name: LogName, tail: int | None) -> Log:
+        log = self._target.backend.read_log(member.pod, name.container, follow=True, tail=tail)
+        copy = self._open_copy(name) if tail is None else None
+        try:
+            with copy or nullcontext():
+                async with aclosing(log):
+                    async for chunk in log:
+                        if copy:
+                            with suppress(OSError):
+                                copy.write(chunk)
+                        yield chunk
+                        self._heard.add(name)
+        except NotFound:
+            pass
+        except MusterError as error:  # the job matters more than its log
+            self._warn(f"cannot read the log of {name.replica}: {error}")
+
+    def _open_copy(self, name: LogName) -> BinaryIO | None:
+        """A cluster forgets a log with its pod, so what is streamed is kept."""
+        archive = self._target.archive(self._tracker.run)
+        with suppress(OSError):
+            return archive.create(name) if archive and not self._target.is_local else None
+        return None
+
+    async def _drain(self) -> None:
+        """Read to its end each log that has one, and the rest until they fall quiet."""
+        endless = {name: task for name, task in self._streams.items() if self._is_running(name)}
+        await asyncio.gather(*(t for name, t in self._streams.items() if name not in endless))
+        for _ in range(int(LINGER.total_seconds() / _QUIET_SECONDS)):
+            self._heard.clear()
+            if endless:
+                await asyncio.wait(endless.values(), timeout=_QUIET_SECONDS)
+            if not any(name in self._heard and not task.done() for name, task in endless.items()):
+                break
+        for task in endless.values():
+            task.cancel()
+
+    def _is_running(self, name: LogName) -> bool:
+        member = self._tracker.members.get(name.pod_uid)
+        if member is None or not member.alive:
+            return False
+        restarts = member.pod["spec"].get("restartPolicy", "Never") != "Never"
+        return restarts or "terminated" not in container_state(member.pod, name.container)
+
+
+async def _from_file(path: Path, tail: int | None) -> Log:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if tail is not None:
+            seek_tail(file, tail)
+        for chunk in chunks(file):
+            yield chunk
+
+
+async def _from_text(text: str, tail: int | None) -> Log:
+    lines = f"{text}\n".splitlines(keepends=True)
+    yield "".join(lines if tail is None else lines[max(0, len(lines) - tail) :]).encode()

@@ -1,0 +1,137 @@
+"""A run and its pods, kept current by watches."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any, Generic, Self, TypeVar
+
+from muster.backends import clock
+from muster.backends.interface import Snapshot
+from muster.client.targets.target import Target
+from muster.frameworks.job import Job
+from muster.frameworks.run import Run
+from muster.jobs.cleanup import LINGER
+from muster.jobs.members import Member, members_of
+from muster.jobs.status import State, Status
+from muster.objects import Obj, uid_of, version_of
+from muster.resources import POD, Resource
+
+R = TypeVar("R", bound=Run)
+
+
+@asynccontextmanager
+async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.TaskGroup]:
+    """Run `work` for as long as the block does. The first failure is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(each) for each in work]
+            yield group
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+class Tracker(Generic[R]):
+    def __init__(self, target: Target, run: R) -> None:
+        self.target = target
+        self.run = run
+        self.deleted = False
+        self.on_change: list[Callable[[], None]] = []
+        self._changed = asyncio.Event()
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[Self]:
+        async with in_background(*self._watches()):
+            yield self
+
+    async def until(self, holds: Callable[[], object]) -> None:
+        while not holds():
+            await self._changed.wait()
+
+    async def until_settled(self) -> None:
+        """Until the run is over, and has written all that it is going to."""
+        await self.until(self.is_over)
+        await self.target.settled(self.run)
+
+    def is_over(self) -> bool:
+        return self.deleted or Status(self.run).finished
+
+    def _watches(self) -> list[Coroutine[Any, Any, None]]:
+        return [self._watch_run(), self.target.attend(self.run)]
+
+    async def _watch_run(self) -> None:
+        run = self.run
+        fields = {"metadata.name": run.name}
+        watch = self.target.backend.watch(Resource.of(run.obj), run.namespace, fields=fields)
+        async with aclosing(watch):
+            async for news in watch:
+                objects = news.objects if isinstance(news, Snapshot) else [news.obj]
+                ours = next((obj for obj in objects if uid_of(obj) == run.uid), None)
+                if ours:
+                    self.run = type(run)(ours)
+                self.deleted = not ours or (not isinstance(news, Snapshot) and news.deleted)
+                self._announce()
+
+    def _announce(self) -> None:
+        for listener in self.on_change:
+            listener()
+        self._changed.set()
+        self._changed.clear()
+
+
+class JobTracker(Tracker[Job]):
+    def __init__(self, target: Target, job: Job) -> None:
+        super().__init__(target, job)
+        self.members: dict[str, Member] = {}
+        """By the pod's uid."""
+        self.on_member: list[Callable[[Member], None]] = []
+        """Told of every state of every pod, however briefly it lasted."""
+        self.has_pods_in_view = False
+
+    async def until_settled(self) -> None:
+        """One rank's exit can complete a job while the others still have lines to write."""
+        await super().until_settled()
+        await self._refresh()
+        status = Status(self.run)
+        if self.deleted or not (status.holds(State.SUCCEEDED) and status.finished_at):
+            return
+        left = min(LINGER, status.finished_at + LINGER - clock.now())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(left.total_seconds()):
+                await self.until(lambda: not any(m.at_work for m in self.members.values()))
+
+    async def _refresh(self) -> None:
+        """Catch up with the pods, whose watch may lag behind the job's."""
+        for member in await current_members(self.target, self.run):
+            self._notice(member.pod)
+        self._announce()
+
+    def _watches(self) -> list[Coroutine[Any, Any, None]]:
+        return [*super()._watches(), self._watch_pods()]
+
+    async def _watch_pods(self) -> None:
+        watch = self.target.backend.watch(POD, self.run.namespace, labels=self.run.selector())
+        async with aclosing(watch):
+            async for news in watch:
+                if isinstance(news, Snapshot):
+                    self.members.clear()
+                    for member in members_of(self.run, news.objects):
+                        self._notice(member.pod)
+                else:
+                    self._notice(news.obj)
+                    if news.deleted:
+                        self.members.pop(uid_of(news.obj), None)
+                self.has_pods_in_view = True
+                self._announce()
+
+    def _notice(self, pod: Obj) -> None:
+        known = self.members.get(uid_of(pod))
+        if self.run.owns(pod) and not (known and version_of(known.pod) >= version_of(pod)):
+            member = self.members[uid_of(pod)] = Member(self.run, pod)
+            for listener in self.on_member:
+                listener(member)
+
+
+async def current_members(target: Target, job: Job) -> list[Member]:
+    return members_of(job, await target.backend.find(POD, job.namespace, labels=job.selector()))

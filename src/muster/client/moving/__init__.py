@@ -1,0 +1,1 @@
+"""Send a run its code and data, and bring back its outputs."""

@@ -1,0 +1,146 @@
+"""Put what a run needs where it will find it, and tell the run where that is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from muster.client.observer import Observer
+from muster.client.submitting.submission import Submission, unique_name
+from muster.client.targets.target import Target
+from muster.errors import InvalidInput
+from muster.frameworks.run import Run
+from muster.manifest.document import Document
+from muster.objects import Obj, dig
+from muster.transfer.cargo import Cargo
+from muster.transfer.shipment import Order, Shipment
+from muster.transfer.wiring import Wiring, job_within, wired
+
+_LONGEST_STEM = 50
+
+
+async def ship(
+    target: Target,
+    submission: Submission,
+    replaced: Sequence[Run],
+    observer: Observer,
+    *,
+    keep: bool,
+) -> Submission:
+    """The submission as it is to be created, once all that it needs has been sent.
+
+    `keep` leaves what has been sent if that is cut short, so that it can be resumed.
+    """
+    cargo = cargo_of(submission)
+    shipment = _new_shipment(submission, cargo)
+    earlier = _earlier(submission, replaced)
+    if earlier and (target.is_local or earlier.claim):
+        shipment = shipment._replace(workspace=earlier.workspace)
+    if target.is_local:
+        return await _ship_here(target, submission, cargo, shipment, observer)
+    if not (cargo.flags or cargo.needs_volume or (earlier and earlier.claim)):
+        return submission
+    _require_job(submission)
+    one_node = False
+    if cargo.needs_volume or (earlier and earlier.claim):
+        from muster.client.moving.staging import stage_on_cluster
+
+        shipment, one_node = await stage_on_cluster(
+            target, submission, cargo, shipment, earlier, observer, keep=keep
+        )
+    return _for_cluster(submission, cargo, shipment, one_node=one_node, observer=observer)
+
+
+def preview(submission: Submission) -> Submission:
+    """As it would be created on a cluster, with nothing sent."""
+    cargo = cargo_of(submission)
+    if not (cargo.flags or cargo.needs_volume):
+        return submission
+    shipment = _new_shipment(submission, cargo)
+    if cargo.needs_volume:
+        shipment = shipment._replace(claim=cargo.transfers.volume_claim or shipment.workspace)
+    return _for_cluster(submission, cargo, shipment)
+
+
+def cargo_of(submission: Submission) -> Cargo:
+    wishes = submission.wishes
+    if wishes.transfers.outputs and not submission.job:
+        raise InvalidInput(
+            "--output does not apply to an Experiment, whose trials would overwrite each other's\n"
+            "  fix: mount a claim, and save under $KATIB_TRIAL_NAME"
+        )
+    return Cargo(wishes.transfers, wishes.code, dict(wishes.mounts))
+
+
+def _new_shipment(submission: Submission, cargo: Cargo) -> Shipment:
+    return Shipment(
+        workspace=unique_name(f"{submission.run.name[:_LONGEST_STEM].rstrip('-.')}-"),
+        run=unique_name(""),
+        sent=cargo.flags,
+        outputs=tuple(cargo.to_fetch),
+    )
+
+
+def _for_cluster(
+    submission: Submission,
+    cargo: Cargo,
+    shipment: Shipment,
+    *,
+    one_node: bool = False,
+    observer: Observer | None = None,
+) -> Submission:
+    run = submission.run
+    kit_map = cargo.kit_map(run.name, run.namespace)
+    wiring = cargo.cluster_wiring(shipment, kit_map, own=bool(submission.job))
+    wiring.one_node = one_node
+    beside = [*submission.companions, *([Document(kit_map, "")] if kit_map else [])]
+    return replace(_wired(submission, shipment, wiring, observer), companions=beside)
+
+
+def remember(target: Target, run: Run, submission: Submission) -> None:
+    """Keep the paths on this machine that `fetch` and `rerun` will need."""
+    wishes, shipment = submission.wishes, Shipment.of(run.obj)
+    if shipment and (shipment.sent or shipment.claim) and (archive := target.archive(run)):
+        code = str(wishes.code) if wishes.code else None
+        Order(wishes.transfers, code, dict(wishes.mounts)).save(archive.folder)
+
+
+async def _ship_here(
+    target: Target, submission: Submission, cargo: Cargo, shipment: Shipment, observer: Observer
+) -> Submission:
+    if cargo.is_empty and not submission.job:
+        return submission
+    _require_job(submission)
+    assert target.home is not None
+    root, claims = target.home.workspace(shipment.workspace), target.home.claims
+    if not cargo.is_empty:
+        from muster.client.moving.staging import stage_here
+
+        await stage_here(target, submission, cargo, shipment, observer)
+    (root / "checkpoint").mkdir(parents=True, exist_ok=True)
+    namespace, own = submission.run.namespace, bool(submission.job)
+    wiring = cargo.local_wiring(shipment, root, claims(namespace), own=own)
+    return _wired(submission, shipment, wiring, observer)
+
+
+def _wired(
+    submission: Submission, shipment: Shipment, wiring: Wiring, observer: Observer | None
+) -> Submission:
+    obj: Obj = wired(submission.run.obj, shipment, wiring)
+    if shipment.outputs and submission.job:
+        policy = dig(obj, *submission.job.policy_path, default={})
+        if policy.pop("ttlSecondsAfterFinished", None) is not None and observer:
+            observer.note(
+                "ttlSecondsAfterFinished is left out, as the outputs would go with the job"
+            )
+    return replace(submission, run=type(submission.run)(obj))
+
+
+def _earlier(submission: Submission, replaced: Sequence[Run]) -> Shipment | None:
+    if encoded := submission.wishes.transfers.workspace_of:
+        return Shipment.decode(encoded)
+    ours = (run for run in replaced if run.name == submission.run.name)
+    return next(filter(None, (Shipment.of(run.obj) for run in ours)), None)
+
+
+def _require_job(submission: Submission) -> None:
+    if job_within(submission.run.obj) is None:
+        raise InvalidInput(f"muster cannot send code or data to the trials of {submission.run}")

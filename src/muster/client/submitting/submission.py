@@ -1,0 +1,157 @@
+"""From what the user wrote and asked for, to the objects that will be created."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from muster.backends.local.run_options import RunOptions
+from muster.client.submitting import companions
+from muster.diagnosis.findings import Finding
+from muster.errors import InvalidInput
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.frameworks.run import Run
+from muster.jobs import admission
+from muster.jobs.overrides import Overrides, override
+from muster.manifest.document import Document
+from muster.manifest.names import SUFFIX_LETTERS
+from muster.manifest.problems import Problem
+from muster.manifest.saved import as_submitted
+from muster.objects import Obj, dig
+from muster.transfer.cargo import Cargo
+from muster.transfer.request import Transfers
+from muster.transfer.shipment import SHIPMENT, Shipment
+from muster.transfer.wiring import unwire
+from muster.tuning.experiment import Experiment
+from muster.tuning.labels import EXPERIMENT, TRIAL
+
+_OF_AN_EARLIER_RUN = (labels.HISTORY, labels.LOCAL_RUN, labels.SUBMITTED_FROM)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    name: str | None = None
+    namespace: str | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    code: Path | None = None
+    mounts: Mapping[str, str] = field(default_factory=dict)
+    transfers: Transfers = field(default_factory=Transfers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    run: Run
+    document: Document
+    """The run's object, with the positions of what the user wrote."""
+    problems: Sequence[Problem]
+    """What admission found."""
+    companions: Sequence[Document]
+    wishes: Wishes
+    trial_job: Job | None = None
+    """For an Experiment, the job of a typical trial, if it is of a kind that muster runs."""
+
+    @property
+    def job(self) -> Job | None:
+        return self.run if isinstance(self.run, Job) else None
+
+    @property
+    def sample(self) -> Job | None:
+        """The job to examine."""
+        return self.job or self.trial_job
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the run is well enough formed to be examined further, or started."""
+        return not any(map(admission.is_fatal, self.problems))
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [Finding.of(problem, self.document) for problem in self.problems]
+
+    @property
+    def options(self) -> RunOptions:
+        return RunOptions(str(self.wishes.code or Path.cwd()), dict(self.wishes.mounts))
+
+
+def prepare(documents: Sequence[Document], wishes: Wishes, namespace: str) -> list[Submission]:
+    """One submission for each run among the documents. `namespace` is for those that name none."""
+    for document in documents:
+        _require_what_was_sent(document, wishes)
+    fresh = [document.with_obj(_without_past(document.obj)) for document in documents]
+    beside = [companions.parse(each) for each in fresh if companions.is_companion(each)]
+    runs = [each for each in fresh if not companions.is_companion(each)]
+    if not runs:
+        raise InvalidInput(f"{documents[0].source}: there is no job in it to run")
+    if wishes.name and len(runs) > 1:
+        raise InvalidInput(f"--name can name one run, and these files hold {len(runs)}")
+    submissions = [_prepare(each, beside, wishes, namespace) for each in runs]
+    _refuse_namesakes(submissions)
+    return submissions
+
+
+def unique_name(prefix: str) -> str:
+    return prefix + "".join(random.SystemRandom().choices(SUFFIX_LETTERS, k=5))
+
+
+def _prepare(
+    document: Document, beside: Sequence[Document], wishes: Wishes, namespace: str
+) -> Submission:
+    if document.obj["kind"] == Experiment.resource.kind:
+        from muster.client.submitting.experiment_submission import prepare_experiment
+
+        return prepare_experiment(document, beside, wishes, namespace)
+    job, problems = admission.parse(document)
+    job = type(job)(with_name(job.obj, wishes, namespace, prefix=f"{job.framework}-"))
+    if not any(map(admission.is_fatal, problems)):
+        job = override(job, wishes.overrides)
+        problems += admission.validate(job)
+    return Submission(
+        run=job,
+        document=document.with_obj(job.obj),
+        problems=problems,
+        companions=[companions.placed(each, job.namespace) for each in beside],
+        wishes=wishes,
+    )
+
+
+def with_name(obj: Obj, wishes: Wishes, namespace: str, *, prefix: str) -> Obj:
+    metadata = dict(obj["metadata"])
+    prefix = metadata.pop("generateName", prefix)
+    metadata["name"] = wishes.name or metadata.get("name") or unique_name(prefix)
+    metadata["namespace"] = wishes.namespace or metadata.get("namespace") or namespace
+    return {**obj, "metadata": metadata}
+
+
+def _require_what_was_sent(saved: Document, wishes: Wishes) -> None:
+    """A run's manifest does not hold its code and data, and would fail without them."""
+    if isinstance(text := dig(saved.obj, "metadata", "annotations", SHIPMENT), str):
+        given = Cargo(wishes.transfers, wishes.code, {}).flags
+        if lacking := [flag for flag in Shipment.decode(text).sent if flag not in given]:
+            raise InvalidInput(
+                f"{saved.source}: it was started with {', '.join(lacking)}\n"
+                "  fix: give that again, or use `muster rerun` on the machine that started it"
+            )
+
+
+def _without_past(saved: Obj) -> Obj:
+    obj = as_submitted(saved)
+    unwire(obj)
+    if isinstance(annotations := dig(obj, "metadata", "annotations"), dict):
+        for key in _OF_AN_EARLIER_RUN:
+            annotations.pop(key, None)
+        if not annotations:
+            del obj["metadata"]["annotations"]
+    if isinstance(marks := dig(obj, "metadata", "labels"), dict) and marks.pop(TRIAL, None):
+        marks.pop(EXPERIMENT, None)  # a trial's job, run by itself, is no part of the search
+    return obj
+
+
+def _refuse_namesakes(submissions: Sequence[Submission]) -> None:
+    first: dict[tuple[str, str], Submission] = {}
+    for submission in submissions:
+        run = submission.run
+        if (other := first.setdefault((run.namespace, run.name), submission)) is not submission:
+            message = f"{other.document.where(())} is also named {run.name}"
+            problem = Problem(("metadata", "name"), message, "give each run a name of its own")
+            raise InvalidInput(submission.document.describe(problem))

@@ -1,0 +1,107 @@
+"""A Kubernetes cluster as a target, under our operator or Kubeflow's."""
+
+import base64
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from muster.backends.archive import Archive
+from muster.backends.home import Home
+from muster.backends.kubernetes.backend import KubernetesBackend
+from muster.client import leftovers
+from muster.client.kinds import view
+from muster.client.submitting.submission import Submission
+from muster.client.targets.target import Note, Target, Tidier, Where
+from muster.diagnosis.findings import Finding
+from muster.errors import Unavailable
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.frameworks.run import Run
+from muster.jobs.children import add_shared_memory
+from muster.jobs.overrides import UNSET_IMAGE
+from muster.manifest.problems import Problem
+from muster.objects import Obj
+from muster.resources import SECRET
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class ClusterTarget(Target):
+    is_local = False
+    backend: KubernetesBackend
+
+    def __init__(self, backend: KubernetesBackend, namespace: str | None) -> None:
+        self.backend = backend
+        self.scope = self.namespace = namespace or backend.namespace
+        self._identity = f"{backend.context} {backend.server}"  # tunnels can share an address
+        try:
+            self.home = Home.open()
+        except Unavailable:
+            self.home = None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, where: Where) -> AsyncIterator[Self]:
+        async with KubernetesBackend.connect(where.kubeconfig, where.context) as backend:
+            yield cls(backend, where.namespace)
+
+    def archive(self, run: Run) -> Archive | None:
+        if archive := super().archive(run):
+            leftovers.note_origin(archive, self._identity, run)
+        return archive
+
+    def tidier(self, namespace: str | None) -> Tidier:
+        if not (home := self.home):
+            return super().tidier(namespace)
+        notes = leftovers.noted(home)
+        return partial(leftovers.remove_orphans, home, notes, self._identity, namespace)
+
+    async def review(self, submission: Submission) -> list[Finding]:
+        job, wishes, problems = submission.sample, submission.wishes, []
+        if job and any(job.container_of(role).get("image") == UNSET_IMAGE for role in job.roles):
+            message = "a cluster needs an image to run the command in"
+            problems.append(Problem((), message, "pass --image", "invalid-pod-spec"))
+        if wishes.mounts and not (wishes.transfers.inputs or wishes.transfers.volume_claim):
+            message = "--mount has no effect on a cluster, where the claim itself is mounted"
+            problems.append(Problem((), message, "", "not-local", "note"))
+        return [Finding.of(problem, submission.document) for problem in problems]
+
+    def secret(self, name: str, namespace: str, variables: list[str]) -> Obj:
+        data = {key: base64.b64encode(os.fsencode(os.environ[key])).decode() for key in variables}
+        return SECRET.new(name, namespace, data=data)
+
+    async def start(self, submission: Submission, *, detach: bool, note: Note) -> Run:
+        run = view(deepcopy(submission.run.obj))
+        if isinstance(run, Job):  # Kubeflow's operator would not add it
+            for role in run.roles.values():
+                add_shared_memory(role.template["spec"])
+        if pod := own_pod():
+            run.obj["metadata"].setdefault("annotations", {})[labels.SUBMITTED_FROM] = pod
+        return view(await self.backend.create(run.obj))
+
+    # The cluster looks after its runs, and they outlive this process.
+
+    async def revive(self, run: Run) -> None:
+        pass
+
+    async def attend(self, run: Run) -> None:
+        pass
+
+    async def settled(self, run: Run) -> None:
+        pass
+
+    def interrupt(self, run: Run, reason: str, because: str) -> None:
+        pass
+
+
+def own_pod() -> str | None:
+    """`namespace/name`, if this process runs in a pod."""
+    try:
+        return f"{_OWN_NAMESPACE.read_text().strip()}/{socket.gethostname()}"
+    except OSError:
+        return None

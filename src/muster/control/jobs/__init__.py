@@ -1,0 +1,1 @@
+"""Run jobs: observe each, ask the planner, and apply its plan."""

@@ -1,0 +1,121 @@
+"""Carry out a plan, in an order that is safe to be killed in."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+
+from muster.backends.interface import Backend
+from muster.control import writing
+from muster.control.fan_out import for_each
+from muster.control.jobs.inventory import Inventory
+from muster.control.recorder import Recorder
+from muster.control.throttle import URGENT_WIDTH, Throttle
+from muster.errors import (
+    AlreadyExists,
+    Denied,
+    Forbidden,
+    MusterError,
+    NotFound,
+    NotServed,
+    Rejected,
+)
+from muster.frameworks import labels
+from muster.frameworks.job import Job
+from muster.jobs.plan import Deletion, Event, Patch, Plan
+from muster.objects import Obj, labels_of, name_of
+from muster.resources import SECRET, Resource
+
+_EVENTS_PER_KIND = 10
+_Turn = Callable[[], AbstractAsyncContextManager[None]]
+
+
+class Refused(MusterError):
+    """The server would not create one of a job's objects."""
+
+    def __init__(self, obj: Obj, cause: MusterError) -> None:
+        super().__init__(f"{obj['kind']} {name_of(obj)} was refused: {cause}")
+        self.reason = f"FailedCreate{obj['kind']}"
+        self.permanent = isinstance(cause, Rejected)
+
+
+class Applier:
+    def __init__(
+        self, backend: Backend, inventory: Inventory, throttle: Throttle, recorder: Recorder
+    ) -> None:
+        self._backend = backend
+        self._inventory = inventory
+        self._throttle = throttle
+        self._recorder = recorder
+
+    async def apply(self, job: Job, plan: Plan, *, on_stored: Callable[[Obj], None]) -> None:
+        urgent, patient = self._throttle.urgent, self._throttle.patient
+        only_launches = plan.pods and not (plan.history or plan.patches or plan.deletions)
+        if not only_launches:
+            on_stored(await self.store(job, plan, urgent))
+        await for_each(plan.patches, self._patch, width=URGENT_WIDTH)
+        await for_each(plan.deletions, self._delete, width=URGENT_WIDTH)
+        self._report(job, "Delete", [deletion.obj for deletion in plan.deletions])
+        await self._create_all(job, plan.prerequisites, urgent)
+        await self._create_all(job, plan.pods, urgent)
+        if only_launches:
+            on_stored(await self.store(job, plan, patient))
+        await self._create_all(job, plan.afterthoughts, patient)
+
+    async def store(self, job: Job, plan: Plan, turn: _Turn) -> Obj:
+        """Write the history and the status, unless the job has changed since it was planned."""
+        obj = job.obj
+        if plan.history or plan.status:
+            annotations = {labels.HISTORY: plan.history} if plan.history else {}
+            async with turn():
+                obj = await writing.store(self._backend, obj, plan.status, annotations)
+            self._inventory.record(obj)
+        for event in plan.events:
+            self._recorder.record(job, event)
+        return obj
+
+    async def _patch(self, change: Patch) -> None:
+        async with self._throttle.urgent():
+            with suppress(NotFound):
+                self._inventory.record(await self._backend.patch(*change))
+
+    async def _delete(self, deletion: Deletion) -> None:
+        async with self._throttle.urgent():
+            await self._backend.delete(deletion.obj, force=deletion.force)
+        self._inventory.record_deletion(deletion.obj, force=deletion.force)
+
+    async def _create_all(self, job: Job, objects: Sequence[Obj], turn: _Turn) -> None:
+        created: list[Obj] = []
+
+        async def create(obj: Obj) -> None:
+            try:
+                async with turn():
+                    self._inventory.record(await self._backend.create(obj))
+                created.append(obj)
+            except AlreadyExists as error:
+                if obj["kind"] != SECRET.kind and not await self._adopt(job, obj):
+                    raise Refused(obj, error) from error
+            except (Rejected, Denied, Forbidden, NotServed) as error:
+                raise Refused(obj, error) from error
+
+        try:
+            await for_each(objects, create, width=URGENT_WIDTH)
+        finally:
+            self._report(job, "Create", created)
+
+    async def _adopt(self, job: Job, wanted: Obj) -> bool:
+        """Take an object into view if it is the job's, though another operator made it."""
+        found = await self._backend.get(Resource.of(wanted), job.namespace, name_of(wanted))
+        if not job.owns(found):
+            return False
+        if missing := {k: v for k, v in job.own_labels().items() if k not in labels_of(found)}:
+            found = await self._backend.patch(found, {"metadata": {"labels": missing}})
+        self._inventory.record(found)
+        return True
+
+    def _report(self, job: Job, verb: str, objects: Sequence[Obj]) -> None:
+        for kind in ("Pod", "Service"):
+            names = [name_of(obj) for obj in objects if obj["kind"] == kind]
+            if len(names) > _EVENTS_PER_KIND:
+                names = [f"{names[0]} and {len(names) - 1} more"]
+            for name in names:
+                message = f"{verb}d {kind.lower()}: {name}"
+                self._recorder.record(job, Event("Normal", f"Successful{verb}{kind}", message))
