@@ -137,7 +137,13 @@ def measure(
         if then:
             then(page)
         after = time.perf_counter() - began
+        page.goto(f"{address}/#/default/job/none")
+        page.get_by_text("There is no such run").wait_for()
+        began = time.perf_counter()
+        page.goto(f"{address}/#/{view}")
+        see(page)
         return figures | {
+            "again": time.perf_counter() - began,
             "page": metrics["TaskDuration"],
             "then": after,
             "peak": peak_memory_mb(pid),
@@ -192,6 +198,7 @@ def tell(figures: dict[str, dict], afterwards: str | None) -> None:
 
     report("From the address to the drawn view", of("open"))
     target("seconds at full size", [*of("open").values()][-1], at_most=2)
+    report("Opening it again in that tab", of("again"))
     report("The server's processor time for that", of("server"))
     report("The page's processor time for that", of("page"))
     if afterwards:

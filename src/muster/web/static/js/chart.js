@@ -12,7 +12,7 @@ const CONFIG = {
 };
 let library;
 
-/** It is large, so it is fetched only for a view that has a chart. */
+/** It is large, so it is run only for a view that has a chart. */
 export function plotly() {
   library ??= new Promise((resolve) => {
     const onerror = () => {
