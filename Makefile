@@ -61,7 +61,7 @@ lock:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
 
 .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[$*]'
+	$(INSTALL) $(PIP_FLAGS) --editable '.[$*]'
 	@touch $@
 
 $(BIN)/pip:

@@ -91,7 +91,7 @@ def ci(request, tmp_path):
         yield stack.enter_context(closing(ci))
 
 
-@pytest.mark.slow_on("local")
+@pytest.mark.slow_on("k8s")
 def test_success(ci):
     for check in ci.start():
         assert len(re.findall(r"accuracy=0\.9", check.finish().stdout)) == 2

@@ -22,7 +22,7 @@ def elastic_job(folder):
     return job.obj
 
 
-@pytest.mark.slow_on("local")
+@pytest.mark.slow_on("k8s")
 def test_training_goes_on_as_workers_join_leave_and_die(muster, request):
     folder = muster.directory
     manifest = muster.write(elastic_job(folder))

@@ -42,7 +42,6 @@ def fine_tune(muster, program, *arguments, **variables):
     return done.stderr, logs
 
 
-@pytest.mark.slow
 def test_a_model_by_name_and_a_folder_of_text(local):
     plant(local.directory / "text", {"train.txt": "\n".join(LINES)})
     program = f"""
@@ -58,6 +57,7 @@ def test_a_model_by_name_and_a_folder_of_text(local):
     fine_tune(local, program)
 
 
+@pytest.mark.slow
 def test_trainingclient_train_on_a_cluster_with_data_from_a_bucket(k8s, volumes, minio):
     minio.write("sets/rules.jsonl", "\n".join(json.dumps({"text": t}) for t in LINES).encode())
     program = f"""

@@ -26,6 +26,7 @@ def test_gradients_cross_ranks(local):
     assert reports == ["worker-0 | gradient 5.0", "worker-1 | gradient 5.0"]
 
 
+@pytest.mark.slow
 def test_a_job_stopped_midway_saves_a_checkpoint_and_finishes_from_it(local, tmp_path):
     job = example("checkpoint/job.yaml")
     for role in job.roles:

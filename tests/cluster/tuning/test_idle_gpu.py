@@ -42,6 +42,7 @@ def by_code(findings):
     return {finding["code"]: finding for finding in findings}
 
 
+@pytest.mark.slow
 def test_each_attempt_is_explained(k8s, cluster, namespace, nodes, gpu_node, step, attempt):
     # The limit is on the step, and not in the trial. And the objective is upside down.
     found = by_code(step("check", attempt(resources={})))
