@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from contextlib import suppress
 
 from muster.errors import MusterError
 
@@ -30,6 +31,8 @@ def main() -> None:
         if not (cause := _expected_cause(error)):
             raise
         complain(str(cause))
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try its buffer again, and exit with 120
         sys.exit(cause.exit_code)
     finally:
         gc.freeze()

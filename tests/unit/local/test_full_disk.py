@@ -3,6 +3,8 @@
 import errno
 import subprocess
 
+import pytest
+
 from muster.backends import full_disk
 from muster.errors import DiskFull
 from tests.support.command import PROGRAM
@@ -31,7 +33,9 @@ async def test_refused_writes_are_made_in_order_once_there_is_room(caplog, monke
     assert caplog.text.count("that disk is full") == 1
 
 
-def test_any_write_that_finds_no_room_gives_one_error():
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_any_write_that_finds_no_room_gives_one_error(monkeypatch, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     command = ["sh", "-c", '"$@" > /dev/full', "sh", *PROGRAM, "--version"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, len(done.stderr.splitlines())) == (3, 2), done.stderr
