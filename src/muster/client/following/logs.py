@@ -22,6 +22,7 @@ Log = AsyncIterator[bytes]
 Reader = Callable[[LogName, Log], Coroutine[Any, Any, None]]
 
 _QUIET_SECONDS = 1
+_STALLED_SECONDS = 30
 
 
 class Selection(NamedTuple):
@@ -154,7 +155,7 @@ class Follower:
     async def _drain(self) -> None:
         """Read to its end each log that has one, and the rest until they fall quiet."""
         endless = {name: task for name, task in self._streams.items() if self._is_running(name)}
-        await asyncio.gather(*(t for name, t in self._streams.items() if name not in endless))
+        await self._finish({name: t for name, t in self._streams.items() if name not in endless})
         for _ in range(int(LINGER.total_seconds() / _QUIET_SECONDS)):
             self._heard.clear()
             if endless:
@@ -163,6 +164,15 @@ class Follower:
                 break
         for task in endless.values():
             task.cancel()
+
+    async def _finish(self, streams: dict[LogName, asyncio.Task[None]]) -> None:
+        """A stream that a node leaves open after its container ended must not hold us for ever."""
+        while streams := {name: task for name, task in streams.items() if not task.done()}:
+            self._heard.clear()
+            await asyncio.wait(streams.values(), timeout=_STALLED_SECONDS)
+            for name, task in streams.items():
+                if name not in self._heard and task.cancel():
+                    self._warn(f"the log of {name.replica} stalled, and may lack its end")
 
     def _is_running(self, name: LogName) -> bool:
         member = self._tracker.members.get(name.pod_uid)
