@@ -4,7 +4,8 @@ import asyncio
 
 
 async def next_of(stream):
-    return await asyncio.wait_for(anext(stream), 60)
+    async with asyncio.timeout(60):
+        return await anext(stream)
 
 
 async def read_all(chunks):

@@ -22,7 +22,8 @@ class Bench:
         await outcome
 
     async def begins(self, key):
-        begun, outcome = await asyncio.wait_for(self._begun.get(), 30)
+        async with asyncio.timeout(30):
+            begun, outcome = await self._begun.get()
         assert begun == key
         return outcome
 

@@ -113,7 +113,8 @@ class Runner:
                     self._note(f"{self._job} is waiting for GPUs that other local runs hold")
                     run.report_unschedulable("Insufficient nvidia.com/gpu: other runs hold them.")
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(rung.wait(), _GPU_RECHECK_SECONDS)
+                    async with asyncio.timeout(_GPU_RECHECK_SECONDS):
+                        await rung.wait()
         return None
 
     async def _keep_volumes_current(self) -> None:

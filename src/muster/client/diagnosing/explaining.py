@@ -89,7 +89,8 @@ async def watch_for_stalls(
     pause, told = 0.0, set[str]()
     while True:
         with suppress(TimeoutError):
-            await asyncio.wait_for(changed.wait(), pause)
+            async with asyncio.timeout(pause):
+                await changed.wait()
         pause = 0 if changed.is_set() else min(2 * pause + _SHORTEST_PAUSE, longest)
         await asyncio.sleep(_SHORTEST_PAUSE)
         changed.clear()

@@ -110,6 +110,7 @@ class Follower:
         self._tail = tail
         self._streams: dict[LogName, asyncio.Task[None]] = {}
         self._heard: set[LogName] = set()
+        self._held_by_reader: set[LogName] = set()
 
     async def run(self) -> None:
         tracker = self._tracker
@@ -138,7 +139,9 @@ class Follower:
                         if copy:
                             with suppress(OSError):
                                 copy.write(chunk)
+                        self._held_by_reader.add(name)
                         yield chunk
+                        self._held_by_reader.remove(name)
                         self._heard.add(name)
         except NotFound:
             pass
@@ -147,9 +150,9 @@ class Follower:
 
     def _open_copy(self, name: LogName) -> BinaryIO | None:
         """A cluster forgets a log with its pod, so what is streamed is kept."""
-        archive = self._target.archive(self._tracker.run)
-        with suppress(OSError):
-            return archive.create(name) if archive and not self._target.is_local else None
+        if not self._target.is_local and (archive := self._target.open_archive(self._tracker.run)):
+            with suppress(OSError):
+                return archive.create(name)
         return None
 
     async def _drain(self) -> None:
@@ -166,12 +169,12 @@ class Follower:
             task.cancel()
 
     async def _finish(self, streams: dict[LogName, asyncio.Task[None]]) -> None:
-        """A stream that a node leaves open after its container ended must not hold us for ever."""
+        """A node that is lost after its container ended must not hold us for ever."""
         while streams := {name: task for name, task in streams.items() if not task.done()}:
             self._heard.clear()
             await asyncio.wait(streams.values(), timeout=_STALLED_SECONDS)
             for name, task in streams.items():
-                if name not in self._heard and task.cancel():
+                if name not in self._heard | self._held_by_reader and task.cancel():
                     self._warn(f"the log of {name.replica} stalled, and may lack its end")
 
     def _is_running(self, name: LogName) -> bool:
