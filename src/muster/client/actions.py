@@ -42,8 +42,7 @@ async def delete(target: Target, run: Run) -> None:
     async with Tracker(target, run).watching() as tracker:
         await tracker.until(lambda: tracker.deleted)
         await target.settled(run)
-    if archive := target.archive(run):
-        archive.remove()
+    target.forget(run)
 
 
 async def suspend(target: Target, job: Job) -> Job:

@@ -1,9 +1,10 @@
 """What this machine keeps of a cluster's runs, which kubectl or a time to live may delete."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from muster.backends.archive import Archive
 from muster.backends.home import Home
@@ -13,6 +14,15 @@ from muster.tuning.labels import EXPERIMENT
 
 _ORIGIN = "origin.json"
 _VERSION = 1
+
+
+class _Keeper(NamedTuple):
+    """The run that an archive lasts as long as."""
+
+    kind: str
+    namespace: str
+    name: str | None
+    """An Experiment's. A job is known by its uid."""
 
 
 def note_origin(archive: Archive, cluster: str, run: Run) -> None:
@@ -42,14 +52,23 @@ def remove_orphans(
     """`runs` are all that the cluster has of these kinds in the namespace, or in every one."""
     uids = {run.uid for run in runs}
     names = {(run.kind, run.namespace, run.name) for run in runs}
+    for uid, keeper in _keepers(notes, cluster):
+        was_looked_for = keeper.kind in kinds and namespace in (None, keeper.namespace)
+        if was_looked_for and uid not in uids and keeper not in names:
+            Archive(home, uid).remove()
+
+
+def remove_trials(home: Home, cluster: str, experiment: Run) -> None:
+    for uid, keeper in _keepers(noted(home), cluster):
+        if keeper == (experiment.kind, experiment.namespace, experiment.name):
+            Archive(home, uid).remove()
+
+
+def _keepers(notes: Sequence[Path], cluster: str) -> Iterator[tuple[str, _Keeper]]:
+    """By the uid of the run whose logs they keep."""
     for note in notes:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            origin, uid = json.loads(note.read_text()), note.parent.name
-            was_looked_for = (
-                (origin["version"], origin["cluster"]) == (_VERSION, cluster)
-                and namespace in (None, origin["namespace"])
-                and origin["kind"] in kinds
-            )
-            keeper = (origin["kind"], origin["namespace"], origin.get("name"))
-            if was_looked_for and uid not in uids and keeper not in names:
-                Archive(home, uid).remove()
+            origin = json.loads(note.read_text())
+            if (origin["version"], origin["cluster"]) == (_VERSION, cluster):
+                keeper = _Keeper(origin["kind"], origin["namespace"], origin.get("name"))
+                yield note.parent.name, keeper

@@ -40,3 +40,12 @@ def test_logs_go_only_with_a_run_that_was_looked_for_and_not_found(tmp_path, lis
     leftovers.note_origin(Archive(home, "newborn"), "here", JOB)
     leftovers.remove_orphans(home, notes, *listed)
     assert {each.name for each in home.logs("").iterdir()} == {*kept, "local", "newborn"}
+
+
+@pytest.mark.parametrize(("cluster", "kept"), [("here", {"job"}), ("elsewhere", {"job", "trial"})])
+def test_the_logs_of_trials_go_with_their_experiment(tmp_path, cluster, kept):
+    home = Home(tmp_path)
+    for run in (JOB, TRIAL):
+        leftovers.note_origin(Archive(home, run.uid), "here", run)
+    leftovers.remove_trials(home, cluster, SEARCH)
+    assert {each.name for each in home.logs("").iterdir()} == kept

@@ -98,7 +98,7 @@ def _for_cluster(
 def remember(target: Target, run: Run, submission: Submission) -> None:
     """Keep the paths on this machine that `fetch` and `rerun` will need."""
     wishes, shipment = submission.wishes, Shipment.of(run.obj)
-    if shipment and (shipment.sent or shipment.claim) and (archive := target.archive(run)):
+    if shipment and (shipment.sent or shipment.claim) and (archive := target.open_archive(run)):
         code = str(wishes.code) if wishes.code else None
         Order(wishes.transfers, code, dict(wishes.mounts)).save(archive.folder)
 

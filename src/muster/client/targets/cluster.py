@@ -50,10 +50,15 @@ class ClusterTarget(Target):
         async with KubernetesBackend.connect(where.kubeconfig, where.context) as backend:
             yield cls(backend, where.namespace)
 
-    def archive(self, run: Run) -> Archive | None:
-        if archive := super().archive(run):
+    def open_archive(self, run: Run) -> Archive | None:
+        if archive := self.archive(run):
             leftovers.note_origin(archive, self._identity, run)
         return archive
+
+    def forget(self, run: Run) -> None:
+        super().forget(run)
+        if self.home and not isinstance(run, Job):
+            leftovers.remove_trials(self.home, self._identity, run)
 
     def tidier(self, namespace: str | None) -> Tidier:
         if not (home := self.home):

@@ -35,7 +35,16 @@ class Target(ABC):
     """The namespace in which names are looked up. None is all of them."""
 
     def archive(self, run: Run) -> Archive | None:
+        """What this machine keeps of the run, which may be nothing."""
         return Archive(self.home, run.uid) if self.home else None
+
+    def open_archive(self, run: Run) -> Archive | None:
+        """The same, for writing to."""
+        return self.archive(run)
+
+    def forget(self, run: Run) -> None:
+        if archive := self.archive(run):
+            archive.remove()
 
     def tidier(self, namespace: str | None) -> Tidier:
         """Made before the runs are listed. Given them, it drops what is kept here of any other."""
