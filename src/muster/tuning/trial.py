@@ -10,7 +10,7 @@ from muster.frameworks.registry import kind_of
 from muster.frameworks.run import Run
 from muster.jobs.status import State, Status
 from muster.manifest.shapes import ANY_OBJECT
-from muster.objects import Obj, annotations_of, dig, has_labels, holds, labels_of, owner_reference
+from muster.objects import Obj, annotations_of, dig, has_labels, labels_of, owner_reference
 from muster.resources import Resource
 from muster.tuning import labels
 from muster.tuning.collector import Collector
@@ -30,6 +30,7 @@ class TrialState(StrEnum):
 ACTIVE = (TrialState.PENDING, TrialState.RUNNING)
 SCORED = (TrialState.SUCCEEDED, TrialState.EARLY_STOPPED)
 FAILURES = (TrialState.FAILED, TrialState.METRICS_UNAVAILABLE)
+_ENDINGS_FIRST = tuple(reversed(TrialState))
 
 
 class Trial(Run):
@@ -39,7 +40,7 @@ class Trial(Run):
     def spec_schema(cls) -> Obj:
         return ANY_OBJECT
 
-    @property
+    @cached_property
     def number(self) -> int | None:
         """Its place in the search, from 0. Katib's own Trials have none."""
         number = annotations_of(self.obj).get(labels.NUMBER, "")
@@ -103,9 +104,10 @@ class Trial(Run):
 
     @cached_property
     def state(self) -> TrialState:
+        conditions = self.status.get("conditions") or ()
+        held = {each.get("type") for each in conditions if each.get("status") == "True"}
         # Katib leaves a stopped Trial Running as well, so endings come first.
-        held = (state for state in reversed(TrialState) if holds(self.obj, state))
-        return next(held, TrialState.PENDING)
+        return next((state for state in _ENDINGS_FIRST if state in held), TrialState.PENDING)
 
     @property
     def finished(self) -> bool:

@@ -1,6 +1,5 @@
 """The page's files and its data, on a port of loopback."""
 
-import importlib.util
 import mimetypes
 import os
 import secrets
@@ -13,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from muster.errors import Forbidden, InvalidInput, MusterError, NotFound, Unavailable
-from muster.web import jobs, logs, runs, searches
+from muster.web import chart_library, jobs, logs, runs, searches
 from muster.web.guard import add_headers, guard
 from muster.web.source import SOURCE, Source
 
@@ -65,10 +64,11 @@ def _application(source: Source, token: str) -> web.Application:
     app = web.Application(middlewares=[guard(token, public), _explain])
     app[SOURCE] = source
     app.on_response_prepare.append(add_headers)
-    files = {f"/{path.relative_to(_STATIC)}": path for path in _STATIC.rglob("*.*")}
-    for address, path in {**files, "/": _STATIC / "index.html", "/plotly.js": _plotly()}.items():
+    files = {f"/{path.relative_to(_STATIC)}": _file(path) for path in _STATIC.rglob("*.*")}
+    files |= {"/": files["/index.html"], "/plotly.js": _script(chart_library.read())}
+    for address, handler in files.items():
         resource = app.router.add_resource(address)
-        resource.add_route("GET", _file(path))
+        resource.add_route("GET", handler)
         public.add(resource)
     app.add_routes(web.get(address, handler) for address, handler in _ROUTES.items())
     return app
@@ -95,13 +95,11 @@ def _file(path: Path) -> Handler:
     return send
 
 
-def _plotly() -> Path:
-    """Only its JavaScript is used, so the package is found but not imported."""
-    spec = importlib.util.find_spec("plotly")
-    path = Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
-    if not (path and path.exists()):
-        raise Unavailable("the dashboard draws with plotly\n  fix: run `pip install plotly`")
-    return path
+def _script(source: bytes) -> Handler:
+    async def send(request: web.Request) -> web.StreamResponse:
+        return web.Response(body=source, content_type="text/javascript", charset="utf-8")
+
+    return send
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -35,7 +35,7 @@ class SearchFacts:
         return f"experiment/{self.experiment.name}"
 
     def having(self, *states: TrialState) -> list[Trial]:
-        return [trial for trial in oldest_first(self.trials) if trial.state in states]
+        return oldest_first(trial for trial in self.trials if trial.state in states)
 
 
 def telling(trials: Sequence[Trial]) -> list[Trial]:

@@ -1,4 +1,4 @@
-// Charts by plotly.js, of its SVG kinds only: the others need WebGL and eval.
+// Charts by plotly.js. The server sends only its core, which draws lines and markers.
 
 import { fill, h } from "./dom.js";
 import { notice } from "./notices.js";

@@ -17,7 +17,8 @@ import { searchOverview } from "./search/overview.js";
 const jobOverview = (page) => [findings(page), timeline(page), curves(page)];
 const JOB_TABS = { Overview: jobOverview, Logs: logsTab, Events: eventsTab, Manifest: manifestTab };
 const SEARCH_TABS = {
-  Overview: (page) => [findings(page), searchOverview(page)],
+  // The trials are asked for first: the server can look for findings while they are being drawn.
+  Overview: (page) => [searchOverview(page), findings(page)].reverse(),
   Events: eventsTab,
   Manifest: manifestTab,
 };

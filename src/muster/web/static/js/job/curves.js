@@ -1,6 +1,6 @@
 // A chart for each `name=value` in the logs.
 
-import { axis, chart, plain } from "../chart.js";
+import { axis, chart, plain, plotly } from "../chart.js";
 import { fill, h } from "../dom.js";
 import { counted, percent } from "../format.js";
 import { live } from "../live.js";
@@ -23,6 +23,7 @@ export function curves({ api, signal, every }) {
     },
     "Log scale",
   );
+  plotly();
 
   function figureOf({ name, axis: along, lines, last, warning }, labels) {
     if (!figures.has(name)) {
