@@ -2,16 +2,24 @@
 
 import gzip
 import json
+import re
 from contextlib import contextmanager
+from copy import deepcopy
 
 from muster.installation.definitions import definitions
 from muster.objects import name_of, owner_reference
 from muster.resources import POD
-from tests.support.needs import outside_material
+from tests.support.needs import REPOSITORY, outside_material
 from tests.support.operator import apply_definitions
 from tests.support.waiting import wait_until
 
 _LONG_AGO = "2024-01-01T00:00:00Z"
+
+
+def manuals_role():
+    """The text of a user's Role, and of the rules that sending data adds to it."""
+    manual = (REPOSITORY / "docs/kubernetes.md").read_text()
+    return re.findall("```yaml\n(.*?)```", manual, re.DOTALL)[:2]
 
 
 def upstream_definition(name):
@@ -97,7 +105,10 @@ class Kubeflow:
             "replica-index": str(index),
             **({"job-role": "master"} if role == "master" else {}),
         }
-        pod_spec = {**spec["template"]["spec"], "restartPolicy": spec["restartPolicy"]}
+        pod_spec = deepcopy({**spec["template"]["spec"], "restartPolicy": spec["restartPolicy"]})
+        rank = index + (role == "worker" and "Master" in job["spec"]["pytorchReplicaSpecs"])
+        for container in pod_spec["containers"]:
+            container.setdefault("env", []).append({"name": "RANK", "value": str(rank)})
         pod = POD.new(f"{name_of(job)}-{role}-{index}", self._namespace, spec=pod_spec)
         pod["metadata"] |= {
             "labels": {f"training.kubeflow.org/{key}": value for key, value in labels.items()},

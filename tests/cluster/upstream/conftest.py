@@ -1,19 +1,16 @@
 import json
-import re
 
 import pytest
 
 from tests.support.command import Muster
 from tests.support.manifests import pytorch_job
-from tests.support.needs import REPOSITORY
-from tests.support.upstream import Kubeflow
+from tests.support.upstream import Kubeflow, manuals_role
 
 
 @pytest.fixture
 def user(cluster, crds, namespace, tmp_path):
     """muster as the account `user`, which has the Role in the manual and nothing else."""
-    manual = (REPOSITORY / "docs/kubernetes.md").read_text()
-    role = re.search("```yaml\n(.*?)```", manual, re.DOTALL)[1]
+    role, _ = manuals_role()
     here = ["--namespace", namespace]
     cluster.kubectl("create", "-f", "-", *here, stdin=role)
     cluster.kubectl("create", "serviceaccount", "user", *here)
