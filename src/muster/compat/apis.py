@@ -1,7 +1,8 @@
 """The few calls that Kubeflow's SDKs make of the Kubernetes client, answered by muster."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,13 +39,22 @@ class Apis:
         self.client = Client(
             "k8s" if config_file or context else None, kubeconfig=config_file, context=context
         )
-        self.submit: Callable[[Obj], object] = self._submit
+        self._submit: Callable[[Obj], object] = self._submit_as_it_is
+
+    @contextmanager
+    def submitting_by(self, submit: Callable[[Obj], object]) -> Iterator[None]:
+        """Catch the job that an SDK builds, on its way to being created."""
+        usual, self._submit = self._submit, submit
+        try:
+            yield
+        finally:
+            self._submit = usual
 
     def create_namespaced_custom_object(
         self, group: str, version: str, namespace: str, plural: str, body: object
     ) -> Obj:
         obj = merge_patch(as_document(body).obj, {"metadata": {"namespace": namespace}})
-        handle: Any = _translated(lambda: self.submit(obj))
+        handle: Any = _translated(lambda: self._submit(obj))
         created: Obj = handle.manifest()
         return created
 
@@ -115,7 +125,7 @@ class Apis:
 
         return self._answer(read, how)
 
-    def _submit(self, obj: Obj) -> object:
+    def _submit_as_it_is(self, obj: Obj) -> object:
         return (self.client.tune if Experiment.recognises(obj) else self.client.submit)(obj)
 
     def _list_models(self, resource: Resource, namespace: str, how: Obj, model: str) -> Any:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import fields
 from inspect import signature
 from typing import Any
-from unittest.mock import patch
 
 from kubeflow.training import ApiClient, constants
 from kubeflow.training import TrainingClient as Original
@@ -57,7 +56,7 @@ class TrainingClient(Original):  # type: ignore[misc]
         def submit(obj: Obj) -> Job:
             return self._apis.client._call_in(obj, function, arguments, spawned, options)
 
-        with patch.object(self._apis, "submit", submit):
+        with self._apis.submitting_by(submit):
             super().create_job(**given)
 
     def train(
@@ -166,5 +165,12 @@ def _store_settings(data: Any) -> dict[str, str | None]:
 @contextmanager
 def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
     """Keys reach muster as variables, so that they stand in no manifest."""
-    with patch.dict(os.environ, {name: value for name, value in values.items() if value}):
+    given = {name: value for name, value in values.items() if value}
+    displaced = {name: os.environ[name] for name in given if name in os.environ}
+    os.environ.update(given)
+    try:
         yield
+    finally:
+        for name in given:
+            os.environ.pop(name, None)
+        os.environ.update(displaced)
