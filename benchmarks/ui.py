@@ -122,12 +122,27 @@ def dashboard(browser: Browser) -> Iterator[tuple[Page, str, int]]:
             server.terminate()
 
 
+def wait_for_quiet() -> None:
+    """Chromium works on a new profile for a second or so, as a user's open browser would not."""
+
+    def busy_ticks() -> int:
+        user, nice, system = Path("/proc/stat").read_text().split()[1:4]
+        return int(user) + int(nice) + int(system)
+
+    for _ in range(40):
+        before = busy_ticks()
+        time.sleep(0.25)
+        if busy_ticks() - before <= 5:
+            return
+
+
 def measure(
     browser: Browser, view: str, see: Callable[[Page], None], then: Callable | None
 ) -> dict:
     with dashboard(browser) as (page, address, pid):
         probe = page.context.new_cdp_session(page)
         probe.send("Performance.enable", {"timeDomain": "threadTicks"})
+        wait_for_quiet()
         began, idle = time.perf_counter(), cpu_seconds(pid)
         page.goto(f"{address}/#/{view}", wait_until="commit")
         see(page)
