@@ -1,14 +1,21 @@
-"""How a launcher reaches its workers, with real Open MPI."""
+"""How a launcher reaches its workers, with real implementations of MPI."""
 
+import os
 import re
 
 import pytest
 
-from tests.support.frameworks import example, train
+from tests.support.frameworks import example, in_environment, train
 
 VERSIONS = {"v1": "mpi/job-v1.yaml", "v2beta1": "mpi/job.yaml"}
 AGENT = "/etc/mpi/kubexec.sh"
 MPIRUN = ("mpirun", "--allow-run-as-root")
+ROLL_CALL = (
+    "import os, socket; from mpi4py import MPI; world = MPI.COMM_WORLD\n"
+    "hosts = world.gather(os.environ.get('HOSTNAME') or socket.gethostname())\n"
+    "world.rank or print(' '.join(hosts))"
+)
+TWO_ON_EACH = "| j-worker-0 j-worker-0 j-worker-1 j-worker-1\n"
 
 
 def launching(version, *command, **spec):
@@ -29,16 +36,35 @@ def mask(job, *programs):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_ranks_fill_the_slots_of_each_worker_and_reach_one_another(muster, version):
-    program = (
-        "import os, socket; from mpi4py import MPI; world = MPI.COMM_WORLD\n"
-        "hosts = world.gather(os.environ.get('HOSTNAME') or socket.gethostname())\n"
-        "world.rank or print(' '.join(hosts))"
-    )
     options = ["-bind-to", "none", "-map-by", "slot", "-x", "PATH"]
-    job = launching(version, *MPIRUN, *options, "python", "-c", program, slotsPerWorker=2)
+    job = launching(version, *MPIRUN, *options, "python", "-c", ROLL_CALL, slotsPerWorker=2)
     if not muster.is_local:
         mask(job, "/usr/bin/kubectl")
-    assert "| j-worker-0 j-worker-0 j-worker-1 j-worker-1\n" in train(muster, job, "mpi").stdout
+    assert TWO_ON_EACH in train(muster, job, "mpi").stdout
+
+
+@pytest.mark.parametrize("version", ["v1", pytest.param("v2beta1", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("environment", ["openmpi-5", "intel-mpi"])
+def test_other_implementations_do_so_too(muster, environment, version):
+    is_intel = environment == "intel-mpi"
+    mpirun = ["mpirun", "-np", "4"] if is_intel else [*MPIRUN, "-x", "PATH"]
+    named = {"mpiImplementation": "Intel"} if is_intel and version == "v2beta1" else {}
+    job = launching(version, *mpirun, "python", "-c", ROLL_CALL, slotsPerWorker=2, **named)
+    assert TWO_ON_EACH in train(muster, job, environment).stdout
+
+
+@pytest.mark.slow_on("local")
+def test_a_job_made_from_flags_pins_no_rank_to_a_core(muster):
+    flags = ["--kind", "mpi", "--workers", 2, *in_environment(muster, "openmpi-5")]
+    output = muster("run", *flags, "--", "env", "-i", "/usr/bin/nproc").stdout
+    assert output == f"launcher-0 | {len(os.sched_getaffinity(0))}\n" * 2
+
+
+@pytest.mark.slow
+def test_horovodrun_finds_its_way_without_ssh(muster):
+    hosts = ["-np", "2", "--hostfile", "/etc/mpi/hostfile"]
+    job = launching("v1", "horovodrun", *hosts, "python", "examples/horovod/train.py")
+    assert train(muster, job, "horovod").stdout.count("accuracy=0.9") == 2
 
 
 def test_the_launcher_can_be_a_worker_too(muster):

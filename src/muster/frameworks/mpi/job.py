@@ -152,7 +152,7 @@ class MPIJob(Job):
             variables |= settings.on_one_machine()
         elif not dig(self.roles["Launcher"].template, "spec", "hostNetwork"):
             # Hydra's workers dial back. Given an address, they need not wait for a name in DNS.
-            variables["HYDRA_IFACE"] = "eth0"
+            variables |= dict.fromkeys(("HYDRA_IFACE", "I_MPI_HYDRA_IFACE"), "eth0")
         return variables
 
     def _uses_agent(self, site: Site) -> bool:

@@ -9,12 +9,17 @@ HYDRA_HOSTFILE = f"{FOLDER}/hostfile.hydra"
 AGENT = f"{FOLDER}/kubexec.sh"
 """Horovod uses an agent in place of ssh only if it has this very name."""
 
+_UNPINNED = {
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
 # As variables, because the `mpirun` of Intel MPI and MPICH refuses Open MPI's options.
 FOR_TRAINING = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
     "OMPI_MCA_rmaps_base_mapping_policy": "slot",
+    "PRTE_MCA_rmaps_default_mapping_policy": "slot",
+    **_UNPINNED,
 }
 
 
@@ -35,7 +40,7 @@ def open_mpi(**parameters: str) -> dict[str, str]:
     """Open MPI 4's parameters, and the names under which version 5's launcher reads them."""
     variables = {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
     for name, value in parameters.items():
-        if name.startswith(("orte_", "plm_rsh_", "oob_")):
+        if name.startswith(("orte_", "plm_rsh_")):
             renamed = name.replace("orte_", "prte_").replace("plm_rsh_", "plm_ssh_")
             variables[f"PRTE_MCA_{renamed}"] = value
     return variables
@@ -58,14 +63,9 @@ def through_agent() -> Mapping[str, str]:
 def on_one_machine() -> Mapping[str, str]:
     """For a launcher whose hosts are made-up names, all of them this machine."""
     return {
-        **open_mpi(
-            if_base_do_not_resolve="1",
-            oob_tcp_if_include="lo",
-            btl_tcp_if_include="lo",
-            # Otherwise the first rank of every host is pinned to the first core.
-            hwloc_base_binding_policy="none",
-        ),
-        "PRTE_MCA_hwloc_default_binding_policy": "none",
+        **_UNPINNED,  # or the first rank of every host would get the first core
+        **open_mpi(if_base_do_not_resolve="1", btl_tcp_if_include="lo"),
+        "OMPI_MCA_oob_tcp_if_include": "lo",  # version 5's daemons refuse to use loopback
         "HYDRA_IFACE": "lo",
         "I_MPI_HYDRA_IFACE": "lo",
         "I_MPI_PIN": "off",
