@@ -193,6 +193,10 @@ class Job(Run):
     def owns(self, obj: Obj) -> bool:
         return is_owned_by(obj, self.obj)
 
+    def keeper_of(self, obj: Obj) -> Obj | None:
+        """The owner reference of a pod that another operator left to a controller in between."""
+        return None
+
     def replica_of(self, pod: Obj) -> Replica | None:
         role = labels_of(pod).get(labels.REPLICA_TYPE, "")
         ordinal = labels_of(pod).get(labels.REPLICA_INDEX, "0")

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from muster.frameworks import labels
 from muster.frameworks.job import Job
 from muster.jobs.draft import Draft
-from muster.jobs.members import Member
+from muster.jobs.members import Member, Phase
 from muster.jobs.plan import Deletion, Patch
 from muster.jobs.status import State, Status
 from muster.objects import name_of
@@ -65,7 +65,10 @@ def _may_yet_finish(draft: Draft, member: Member) -> bool:
 
 
 def _stop(draft: Draft, member: Member) -> None:
-    if member.scheduled:
+    if draft.job.keeper_of(member.pod):  # it would replace a pod that met a deadline
+        if member.phase is not Phase.SUCCEEDED:
+            draft.delete(member.pod)
+    elif member.scheduled:
         patch = {
             "metadata": {"uid": member.uid, "annotations": {labels.STOPPED: "true"}},
             "spec": {"activeDeadlineSeconds": 1},

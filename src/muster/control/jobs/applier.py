@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 
 from muster.backends.interface import Backend
 from muster.control import writing
@@ -21,7 +22,7 @@ from muster.errors import (
 from muster.frameworks import labels
 from muster.frameworks.job import Job
 from muster.jobs.plan import Deletion, Event, Patch, Plan
-from muster.objects import Obj, labels_of, name_of
+from muster.objects import Obj, is_owned_by, labels_of, name_of
 from muster.resources import SECRET, Resource
 
 _EVENTS_PER_KIND = 10
@@ -52,7 +53,7 @@ class Applier:
         if not only_launches:
             on_stored(await self.store(job, plan, urgent))
         await for_each(plan.patches, self._patch, width=URGENT_WIDTH)
-        await for_each(plan.deletions, self._delete, width=URGENT_WIDTH)
+        await for_each(plan.deletions, partial(self._delete, job), width=URGENT_WIDTH)
         self._report(job, "Delete", [deletion.obj for deletion in plan.deletions])
         await self._create_all(job, plan.prerequisites, urgent)
         await self._create_all(job, plan.pods, urgent)
@@ -77,10 +78,20 @@ class Applier:
             with suppress(NotFound):
                 self._inventory.record(await self._backend.patch(*change))
 
-    async def _delete(self, deletion: Deletion) -> None:
+    async def _delete(self, job: Job, deletion: Deletion) -> None:
         async with self._throttle.urgent():
+            if keeper := job.keeper_of(deletion.obj):
+                await self._dismiss(job, keeper)
             await self._backend.delete(deletion.obj, force=deletion.force)
         self._inventory.record_deletion(deletion.obj, force=deletion.force)
+
+    async def _dismiss(self, job: Job, keeper: Obj) -> None:
+        """Or it would put another pod in the place of the one that we delete."""
+        resource = Resource(keeper["apiVersion"], keeper["kind"])
+        with suppress(NotFound):
+            found = await self._backend.get(resource, job.namespace, keeper["name"])
+            if is_owned_by(found, job.obj):
+                await self._backend.delete(found)
 
     async def _create_all(self, job: Job, objects: Sequence[Obj], turn: _Turn) -> None:
         created: list[Obj] = []

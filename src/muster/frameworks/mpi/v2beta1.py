@@ -81,9 +81,12 @@ class MPIJobV2(MPIJob):
         return LAUNCHER if role == "launcher" else None
 
     def owns(self, obj: Obj) -> bool:
+        return super().owns(obj) or self.keeper_of(obj) is not None
+
+    def keeper_of(self, obj: Obj) -> Obj | None:
         # Kubeflow's own operator runs the launcher as a batch Job.
         launcher = ("Job", self.pod_name(LAUNCHER))
-        return super().owns(obj) or launcher in ((o["kind"], o["name"]) for o in owners_of(obj))
+        return next((o for o in owners_of(obj) if (o["kind"], o["name"]) == launcher), None)
 
     def environment(self, replica: Replica, site: Site) -> Variables:
         variables = {**super().environment(replica, site), "K_MPI_JOB_ROLE": replica.role.lower()}
