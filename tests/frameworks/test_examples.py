@@ -22,9 +22,9 @@ ON_THE_CLUSTER_TOO = ("tensorflow/", "mpi/", "horovod/", "mxnet/")
 SLOW = [
     ("local", "tensorflow/job.yaml"),
     ("local", "horovod/job.yaml"),
+    ("local", "mxnet/job.yaml"),
     ("k8s", "tensorflow/parameter-server.yaml"),
     ("k8s", "horovod/job.yaml"),
-    ("k8s", "mxnet/job.yaml"),
 ]
 
 
