@@ -69,6 +69,7 @@ def _keepers(notes: Sequence[Path], cluster: str) -> Iterator[tuple[str, _Keeper
     for note in notes:
         with suppress(OSError, ValueError, KeyError, TypeError):
             origin = json.loads(note.read_text())
-            if (origin["version"], origin["cluster"]) == (_VERSION, cluster):
-                keeper = _Keeper(origin["kind"], origin["namespace"], origin.get("name"))
+            keeper = _Keeper(origin["kind"], origin["namespace"], origin.get("name"))
+            is_sound = all(isinstance(each, str | None) for each in keeper)
+            if is_sound and (origin["version"], origin["cluster"]) == (_VERSION, cluster):
                 yield note.parent.name, keeper

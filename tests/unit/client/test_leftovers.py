@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from muster.backends.archive import Archive
@@ -49,3 +51,13 @@ def test_the_logs_of_trials_go_with_their_experiment(tmp_path, cluster, kept):
         leftovers.note_origin(Archive(home, run.uid), "here", run)
     leftovers.remove_trials(home, cluster, SEARCH)
     assert {each.name for each in home.logs("").iterdir()} == kept
+
+
+@pytest.mark.parametrize("field", ["kind", "name"])
+def test_logs_whose_note_is_damaged_are_left_alone(tmp_path, field):
+    home = Home(tmp_path)
+    leftovers.note_origin(Archive(home, JOB.uid), "here", JOB)
+    [note] = leftovers.noted(home)
+    note.write_text(json.dumps({**json.loads(note.read_text()), field: []}))
+    leftovers.remove_orphans(home, [note], "here", None, KINDS, [])
+    assert note.exists()
