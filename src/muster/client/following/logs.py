@@ -173,8 +173,9 @@ class Follower:
         while streams := {name: task for name, task in streams.items() if not task.done()}:
             self._heard.clear()
             await asyncio.wait(streams.values(), timeout=_STALLED_SECONDS)
+            moving = self._heard | self._held_by_reader
             for name, task in streams.items():
-                if name not in self._heard | self._held_by_reader and task.cancel():
+                if name not in moving and task.cancel():
                     self._warn(f"the log of {name.replica} stalled, and may lack its end")
 
     def _is_running(self, name: LogName) -> bool:
